@@ -12,9 +12,9 @@ from statistics import fmean, median, quantiles, stdev
 
 import cupy
 
+from synergy_ml.commands.measurement import measure
 from synergy_ml.devices.discovery import find_gpu
 from synergy_ml.devices.meter import metering, stop_meters
-from synergy_ml.runtime.measurement import measure
 
 ROUNDS = 2
 WINDOWS = 10

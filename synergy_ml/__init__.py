@@ -7,16 +7,16 @@ if TYPE_CHECKING:
     from synergy_ml.analysis.extract import extract_features
     from synergy_ml.base.errors import InputError, SynergyError, SynergyWarning
     from synergy_ml.cluster.mpi import JobReport, MpiQueue
+    from synergy_ml.commands.measurement import Measurement, measure
+    from synergy_ml.commands.ranks import own_gpu
     from synergy_ml.devices.energy import Energy
     from synergy_ml.modeling.catalog import list_models, load_model
     from synergy_ml.modeling.evaluation import evaluate
     from synergy_ml.modeling.model import Model
     from synergy_ml.modeling.prediction import predict
     from synergy_ml.modeling.training import train
-    from synergy_ml.runtime.measurement import Measurement, measure
     from synergy_ml.runtime.queue.queue import Queue
     from synergy_ml.runtime.queue.requests import target
-    from synergy_ml.runtime.ranks import own_gpu
     from synergy_ml.scheduling.designs.exploration import explore
     from synergy_ml.scheduling.ranges.kernel import SplitKernel
     from synergy_ml.scheduling.streams.stream import TaskStream
@@ -60,7 +60,7 @@ _HOMES = {
     "InputError": "base.errors",
     "JobReport": "cluster.mpi",
     "MeasuredKernel": "sweep.own_kernel",
-    "Measurement": "runtime.measurement",
+    "Measurement": "commands.measurement",
     "Model": "modeling.model",
     "MpiQueue": "cluster.mpi",
     "Queue": "runtime.queue.queue",
@@ -74,8 +74,8 @@ _HOMES = {
     "extract_features": "analysis.extract",
     "list_models": "modeling.catalog",
     "load_model": "modeling.catalog",
-    "measure": "runtime.measurement",
-    "own_gpu": "runtime.ranks",
+    "measure": "commands.measurement",
+    "own_gpu": "commands.ranks",
     "predict": "modeling.prediction",
     "schedule": "scheduling.tasks.policies",
     "sweep_kernel": "sweep.own_kernel",

@@ -16,8 +16,8 @@ from synergy_ml.cli._output import print_error, print_note
 if TYPE_CHECKING:
     from synergy_ml.cluster.meeting import Meeting
     from synergy_ml.cluster.rank_results import RankResult
+    from synergy_ml.commands.command import Options
     from synergy_ml.devices.results import Result
-    from synergy_ml.runtime.command import Options
 
 _OWN_FAILURE = 125
 
@@ -59,7 +59,7 @@ WRAPPER_SETTINGS = {"cls": _Wrapper, "context_settings": {"allow_interspersed_ar
 
 @contextmanager
 def wrapping() -> Iterator[None]:
-    from synergy_ml.runtime.child import holding_signals
+    from synergy_ml.commands.child import holding_signals
 
     try:
         with holding_signals():
@@ -79,8 +79,8 @@ def run_and_report(
     words: list[str], options: "Options", output: Path | None, as_json: bool, *, own_gpu: bool
 ) -> typer.Exit:
     from synergy_ml.cluster.meeting import meeting_ranks
-    from synergy_ml.runtime.command import measure_command
-    from synergy_ml.runtime.ranks import hide_other_gpus
+    from synergy_ml.commands.command import measure_command
+    from synergy_ml.commands.ranks import hide_other_gpus
 
     if own_gpu:
         hide_other_gpus()

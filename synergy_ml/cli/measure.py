@@ -60,13 +60,13 @@ def command(
 ) -> None:
     """Run a command and report its energy, as `time` reports its time."""
     with wrapping():
-        from synergy_ml.runtime.command import Options
+        from synergy_ml.commands.command import Options
 
         _check_files(output, trace, power_log, words or [], devices or [])
         idle_power_w = dict(map(parse_idle_power, idle_power or []))
         wall_meter = None
         if power_log:
-            from synergy_ml.runtime.wall_meter import LOG_ID, WallMeter, whole_log
+            from synergy_ml.commands.wall_meter import LOG_ID, WallMeter, whole_log
 
             log_idle_w = idle_power_w.pop(LOG_ID, None)
             if not words:

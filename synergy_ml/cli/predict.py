@@ -86,7 +86,7 @@ def command(
         about |= {"gpu_freq": single._asdict()} if single else {}
         kernels = [each.to_json() for each in found]
         print_json(
-            {**about, "default": vars(loaded.grid.default), "notes": notes, "kernels": kernels}
+            {**about, "default": loaded.grid.default.to_json(), "notes": notes, "kernels": kernels}
         )
     else:
         print_text(predictions.model_line(loaded) + "\n")

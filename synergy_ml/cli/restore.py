@@ -19,7 +19,7 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Restore the clocks that a killed clock keeper left behind."""
-    from synergy_ml.runtime.restore import restore
+    from synergy_ml.commands.restore import restore
 
     outcomes = restore(names or [])
     if as_json:

@@ -43,7 +43,7 @@ def command(
 ) -> None:
     """Run a command at a GPU clock or under a plan, measure it, and restore the clock after it."""
     with wrapping():
-        from synergy_ml.runtime.command import Options
+        from synergy_ml.commands.command import Options
 
         if (clock is None) == (plan is None):
             raise InputError("Give either --clock CORE[,MEM] or --plan PLAN.")

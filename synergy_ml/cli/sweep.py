@@ -1,7 +1,6 @@
 """`synergy-ml sweep`: measure the microbenchmarks at several clocks."""
 
 import shlex
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -136,9 +135,9 @@ def _document(plan: "Calibration") -> dict[str, object]:
         "table": str(session.path),
         "device": session.facts.name,
         "origin": "replayed" if plan.replayed else "measured",
-        "default": asdict(session.clocks.default),
+        "default": session.clocks.default.to_json(),
         "kernels": session.kernels,
-        "visits": [{**asdict(v.setting), "kernels": len(v.kernels)} for v in plan.visits],
+        "visits": [{**v.setting.to_json(), "kernels": len(v.kernels)} for v in plan.visits],
         "estimated_s": plan.estimated_s,
         "rows_before": session.recorded.rows.total(),
         "rows_added": outcome.rows_added,

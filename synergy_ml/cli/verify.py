@@ -34,10 +34,10 @@ def command(
 
     With neither, the command's own targets are tested. Its standard output is dropped.
     """
+    from synergy_ml.commands.child import CannotRunError, holding_signals
+    from synergy_ml.commands.command import Options
+    from synergy_ml.commands.verification import verify_command
     from synergy_ml.report.verification import print_verification
-    from synergy_ml.runtime.child import CannotRunError, holding_signals
-    from synergy_ml.runtime.command import Options
-    from synergy_ml.runtime.verification import verify_command
 
     if clock and plan:
         raise InputError("Both --clock and --plan are given. Leave one out.")

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 from synergy_ml.base.errors import InputError
 from synergy_ml.cluster.rank_results import Document, PhaseResult, RankResult
+from synergy_ml.commands.ranks import COUNTED_ELSEWHERE
+from synergy_ml.commands.wall_meter import LOG_ID
 from synergy_ml.devices.energy import Energy, add_devices, add_spans, unknown
-from synergy_ml.runtime.ranks import COUNTED_ELSEWHERE
-from synergy_ml.runtime.wall_meter import LOG_ID
 
 _Key = tuple[str, str, int]
 _MOST_LISTED = 20

@@ -1,7 +1,6 @@
 """The clock that a GPU really ran at. A lock can succeed, and the clock still fall below it."""
 
 from collections import Counter
-from dataclasses import asdict
 from typing import Any
 
 from synergy_ml.devices.device import Device, misses_clock
@@ -51,7 +50,7 @@ class ClockRecord:
         change = self.change
         return {
             "id": self.device.id,
-            **(asdict(change.setting) if change.setting else {"core_mhz": None, "mem_mhz": None}),
+            **(change.setting.to_json() if change.setting else {"core_mhz": None, "mem_mhz": None}),
             "applied": change.applied,
             "achieved_core_mhz": self.achieved_core_mhz,
             "achieved_mem_mhz": self.achieved_mem_mhz,

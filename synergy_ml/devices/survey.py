@@ -45,7 +45,7 @@ def _clocks(device: Device) -> dict[str, Any] | None:
     if (table := optional(device.clocks)) is None:
         return None
     return {
-        "default": asdict(table.default),
+        "default": table.default.to_json(),
         "default_is_stated": table.default_is_stated,
         "site_rule": table.site_rule,
         "supported": [

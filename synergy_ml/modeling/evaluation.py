@@ -35,7 +35,7 @@ class Outcome:
     error: float
 
     def to_json(self) -> dict[str, Any]:
-        return {**vars(self.setting), **{k: v for k, v in vars(self).items() if k != "setting"}}
+        return {**self.setting.to_json(), **{k: v for k, v in vars(self).items() if k != "setting"}}
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class KernelEvaluation:
             "basis": self.estimate.curve.basis,
             "reason": self.estimate.reason,
             "warnings": list(self.estimate.warnings),
-            "probed": [vars(setting) for setting in self.probed],
+            "probed": [setting.to_json() for setting in self.probed],
             "choices": [score.to_json() for score in self.scores],
         }
 

@@ -76,7 +76,7 @@ class Model(ABC):
     def summary_json(self) -> dict[str, Any]:
         card = {key: value for key, value in self.card.to_json().items() if key != "trained_on"}
         sizes = {"kernels": len(self.card.trained_on), "settings": len(self.grid)}
-        return {**card, **sizes, "default": vars(self.grid.default)}
+        return {**card, **sizes, "default": self.grid.default.to_json()}
 
     @abstractmethod
     def parameters_json(self) -> dict[str, Any]: ...

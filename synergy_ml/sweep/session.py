@@ -5,7 +5,7 @@ import statistics
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from synergy_ml.base.errors import InputError, SynergyError, SynergyWarning
@@ -174,7 +174,7 @@ class Session:
                 warn_skipped(name, error)
                 outcome.skipped.append(name)
                 continue
-            writer.append({"kernel": name, **asdict(setting), **row})
+            writer.append({"kernel": name, **setting.to_json(), **row})
             self._count(name, setting, row)
 
     def _count(self, name: str, setting: Setting, row: Row) -> None:

@@ -2,6 +2,7 @@ import time
 
 import pytest
 
+from synergy_ml.commands.measurement import measure
 from synergy_ml.core.settings import Setting
 from synergy_ml.devices.device import Status
 from synergy_ml.devices.discovery import discover, find_gpu
@@ -11,7 +12,6 @@ from synergy_ml.keeper.errors import DeviceError, NoPermissionError
 from synergy_ml.keeper.journal import Journal
 from synergy_ml.keeper.lending import Lender
 from synergy_ml.keeper.peers import Peer
-from synergy_ml.runtime.measurement import measure
 from tests.standin import amd_smi
 from tests.standin.amd_smi import MEM, SYS
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
+from synergy_ml.commands.measurement import measure
 from synergy_ml.devices.discovery import discover
-from synergy_ml.runtime.measurement import measure
 
 RANGE_UJ = 262_143_328_850
 

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from synergy_ml.runtime.measurement import measure
+from synergy_ml.commands.measurement import measure
 from tests.real_gpu import *  # noqa: F403
 
 pytestmark = pytest.mark.gpu

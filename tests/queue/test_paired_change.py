@@ -1,4 +1,4 @@
-from synergy_ml.runtime.verification import paired_change
+from synergy_ml.commands.verification import paired_change
 
 
 def test_a_steady_difference_within_the_meters_uncertainty_is_not_significant():

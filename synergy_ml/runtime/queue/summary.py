@@ -5,7 +5,7 @@ import os
 import socket
 import time
 from collections import defaultdict
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -79,7 +79,7 @@ class Summary:
             "device": {
                 "id": None if steering.device.vendor == "none" else steering.device.id,
                 "name": None if steering.device.vendor == "none" else steering.device.name,
-                "default": asdict(clocks.default) if clocks else None,
+                "default": clocks.default.to_json() if clocks else None,
                 **_figures(self.device),
             },
             "model": steering.model_name,
@@ -107,7 +107,7 @@ class Summary:
         totals = {s: reduce(add_spans, (e for _, e in parts)) for s, parts in by_setting.items()}
         clocks = [
             {
-                **(asdict(s) if s != NO_CLOCK else {"core_mhz": None, "mem_mhz": None}),
+                **(s.to_json() if s != NO_CLOCK else {"core_mhz": None, "mem_mhz": None}),
                 "launches": sum(launches for launches, _ in by_setting[s]),
                 "time_s": totals[s].time_s,
                 "energy_j": totals[s].energy_j,
@@ -126,9 +126,9 @@ class Summary:
             "target": advisor.request.target and str(advisor.request.target),
             "max_slowdown": advisor.request.max_slowdown,
             "basis": advisor.basis,
-            "wanted": asdict(advisor.wanted) if asked else None,
+            "wanted": advisor.wanted.to_json() if asked else None,
             "choice": advisor.choice and advisor.choice.to_json(),
-            "probed": [asdict(setting) for setting in advisor.measurements],
+            "probed": [setting.to_json() for setting in advisor.measurements],
             "backed_off": any(work.advisor.backed_off for work in works),
             "predicted_saving_j": None if math.isnan(saved_j) else saved_j,
             "predicted_delay_s": None if math.isnan(delay_s) else delay_s,

@@ -14,11 +14,11 @@ from typing import Any
 
 from synergy_ml.base.errors import InputError, SynergyError, SynergyWarning
 from synergy_ml.base.progress import Progress
+from synergy_ml.commands.child import CannotRunError, check_runnable
+from synergy_ml.commands.measurement import measure
+from synergy_ml.commands.panel import Panel, open_panel
+from synergy_ml.commands.wall_meter import WallMeter
 from synergy_ml.devices.lease import ClockLease
-from synergy_ml.runtime.child import CannotRunError, check_runnable
-from synergy_ml.runtime.measurement import measure
-from synergy_ml.runtime.panel import Panel, open_panel
-from synergy_ml.runtime.wall_meter import WallMeter
 from synergy_ml.scheduling.designs.constraints import Constraint
 from synergy_ml.scheduling.designs.table import (
     DEVICE,

@@ -2,10 +2,10 @@ import sys
 
 import pytest
 
+from synergy_ml.commands.regions import Regions
 from synergy_ml.devices.energy import Energy
 from synergy_ml.devices.history import Moment
 from synergy_ml.devices.results import DeviceEnergy, Result
-from synergy_ml.runtime.regions import Regions
 
 PROGRAM = """
 import time

@@ -5,10 +5,10 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 
+from synergy_ml.commands.panel import Panel
 from synergy_ml.devices.energy import Energy, add_spans, unknown
 from synergy_ml.devices.history import Moment
 from synergy_ml.devices.results import Result
-from synergy_ml.runtime.panel import Panel
 
 _MARK = re.compile(rb"(?:^|\r)[ \t]*SYNERGY_(BEGIN|END)(?:[ \t]+([^\r\n]*?))?[ \t\r]*$", re.M)
 _LONGEST_LINE = 4096

@@ -5,10 +5,10 @@ import time
 import pytest
 
 from synergy_ml.base.errors import SynergyError
+from synergy_ml.commands.measurement import measure
 from synergy_ml.devices import meter
 from synergy_ml.devices.discovery import find_gpu
 from synergy_ml.devices.nvidia import NvidiaGpu
-from synergy_ml.runtime.measurement import measure
 from tests.standin import nvml
 from tests.standin.fixtures import wait_for
 

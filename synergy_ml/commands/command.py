@@ -9,18 +9,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from synergy_ml.base.errors import InputError
+from synergy_ml.commands.child import check_runnable, run_child
+from synergy_ml.commands.command_clocks import CommandClocks, command_clocks
+from synergy_ml.commands.panel import Panel, open_panel
+from synergy_ml.commands.ranks import COUNTED_ELSEWHERE, counted_by_other_ranks, rank_entry
+from synergy_ml.commands.regions import Regions
+from synergy_ml.commands.relay import relayed_output
+from synergy_ml.commands.trace import Trace
 from synergy_ml.devices.discovery import find_devices
 from synergy_ml.devices.results import Result
-from synergy_ml.runtime.child import check_runnable, run_child
-from synergy_ml.runtime.command_clocks import CommandClocks, command_clocks
-from synergy_ml.runtime.panel import Panel, open_panel
-from synergy_ml.runtime.ranks import COUNTED_ELSEWHERE, counted_by_other_ranks, rank_entry
-from synergy_ml.runtime.regions import Regions
-from synergy_ml.runtime.relay import relayed_output
-from synergy_ml.runtime.trace import Trace
 
 if TYPE_CHECKING:
-    from synergy_ml.runtime.wall_meter import WallMeter
+    from synergy_ml.commands.wall_meter import WallMeter
 
 _TRACE_EVERY_S = 1.0
 _CLOCK_EVERY_S = 0.25

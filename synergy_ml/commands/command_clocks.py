@@ -14,8 +14,8 @@ from synergy_ml.keeper.controls import read_only
 from synergy_ml.runtime.queue.channel import IGNORE_VARIABLE, PLAN_VARIABLE
 
 if TYPE_CHECKING:
+    from synergy_ml.commands.command import Options
     from synergy_ml.core.plans import Plan
-    from synergy_ml.runtime.command import Options
 
 Clock = tuple[int, int | None]
 

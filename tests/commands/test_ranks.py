@@ -1,6 +1,6 @@
 import pytest
 
-from synergy_ml.runtime.ranks import counted_by_other_ranks
+from synergy_ml.commands.ranks import counted_by_other_ranks
 
 
 @pytest.mark.parametrize(

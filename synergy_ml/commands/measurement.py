@@ -9,9 +9,9 @@ from contextlib import ExitStack, suppress
 from typing import Any, Self
 
 from synergy_ml.base.errors import SynergyError
+from synergy_ml.commands.panel import Panel, open_panel
 from synergy_ml.devices.history import Moment
 from synergy_ml.devices.results import DeviceEnergy, Result
-from synergy_ml.runtime.panel import Panel, open_panel
 
 DeviceNames = str | int | Iterable[str | int] | None
 

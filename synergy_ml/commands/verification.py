@@ -10,8 +10,8 @@ from typing import Any
 
 from synergy_ml.base.errors import SynergyError
 from synergy_ml.base.progress import Progress
+from synergy_ml.commands.command import Options, measure_command
 from synergy_ml.devices.results import Result
-from synergy_ml.runtime.command import Options, measure_command
 
 CONFIDENCE = 0.95  # that both intervals hold
 

@@ -90,7 +90,7 @@ def test_a_block_waits_for_cuda_only_if_the_program_loaded_it(standin, tmp_path,
     monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path), prepend=os.pathsep)
     program = """
 import ctypes
-from synergy_ml.runtime.measurement import measure
+from synergy_ml.commands.measurement import measure
 with measure(): pass
 waits = ctypes.c_int.in_dll(ctypes.CDLL("libcuda.so.1"), "waits")
 for synchronize in (False, True):

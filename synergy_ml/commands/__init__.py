@@ -1,0 +1,1 @@
+"""Measuring, running and verifying users' programs."""
