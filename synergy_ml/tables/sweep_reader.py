@@ -19,6 +19,7 @@ from synergy_ml.tables.parts import missing_parts
 from synergy_ml.tables.sweeps import (
     AUTHORS_EXTRACTOR,
     FEATURE_COLUMNS,
+    SETTING_COLUMNS,
     UNSTATED_EXTRACTOR,
     KernelSweep,
     SweepTable,
@@ -26,7 +27,7 @@ from synergy_ml.tables.sweeps import (
 )
 from synergy_ml.tables.text_table import TextTable, read_text_table
 
-REQUIRED_COLUMNS = ("kernel", "core_mhz", "mem_mhz", "time_s", "energy_j")
+REQUIRED_COLUMNS = ("kernel", "time_s", "energy_j")
 ORIGINS = ("measured", "replayed")
 HELD_CLOCK_SHARE = 0.97  # a clock that averaged less than this share of the one set was throttled
 
@@ -72,13 +73,15 @@ def read_sweeps(paths: StrPath | Iterable[StrPath]) -> SweepTable:
         if not len(table):
             raise InputError(f"{path}: has a header but no rows. Measure some with `sweep`.")
         device = merge_devices(device, facts.device, path)
-        by_authors = "freq" in table.header_of("core_mhz").casefold()
+        by_authors = table.has("core-freq")
         authors_format |= by_authors
         unstated = AUTHORS_EXTRACTOR if by_authors else UNSTATED_EXTRACTOR
         parts.append(_columns(table, facts.extractor or unstated))
     rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+    unstated_mem_mhz = device.default.mem_mhz if device.default else rows["mem_mhz"].max()
+    rows["mem_mhz"][rows["mem_mhz"] == 0] = unstated_mem_mhz
     # A full ordering, so that even the rounding of the means ignores the order of the rows.
-    keys = ("energy_j", "time_s", "mem_mhz", "core_mhz", "kernel")
+    keys = ("energy_j", "time_s", *SETTING_COLUMNS[::-1], "kernel")
     order = np.lexsort([rows[key] for key in keys])
     _, starts = np.unique(rows["kernel"][order], return_index=True)
     kernels = tuple(_kernel(_take(rows, own)) for own in np.split(order, starts[1:]))
@@ -100,6 +103,17 @@ def read_sweep_rows(path: Path) -> tuple[TextTable, TableFacts]:
         _warn(f"{path}: line {table.lines[-1]} is cut short, and was left out.")
         table = table.without_last_row()
     return table, facts
+
+
+def settings_of(table: TextTable) -> Columns:
+    """Each row's clocks and power limit. 0 stands for one that was left as it was."""
+    if not table.has("core_mhz") and not table.has("power_limit_w"):
+        raise InputError(f"{table.path}: no column 'core_mhz' or 'power_limit_w'. Add one.")
+    columns = {
+        name: table.numbers(name, optional=True, maximum=_HIGHEST_MHZ, whole=name.endswith("mhz"))
+        for name in SETTING_COLUMNS
+    }
+    return {name: np.nan_to_num(each).round().astype(np.int64) for name, each in columns.items()}
 
 
 def _table_files(paths: StrPath | Iterable[StrPath]) -> list[Path]:
@@ -126,10 +140,7 @@ def _files_in(folder: Path) -> list[Path]:
 
 
 def _columns(table: TextTable, extractor: str) -> Columns:
-    rows: Columns = {"kernel": np.array(table.text("kernel"))}
-    for name in ("core_mhz", "mem_mhz"):
-        clocks = table.numbers(name, minimum=1, maximum=_HIGHEST_MHZ, whole=True)
-        rows[name] = clocks.astype(np.int64)
+    rows: Columns = {"kernel": np.array(table.text("kernel")), **settings_of(table)}
     for name in ("time_s", "energy_j"):
         rows[name] = table.numbers(name)
     for name, (least, most) in OPTIONAL_RANGES.items():
@@ -141,7 +152,8 @@ def _columns(table: TextTable, extractor: str) -> Columns:
     rows["origin"] = np.char.lower(table.text("origin", optional=True))
     rows["extractor"] = np.full(len(table), extractor)
     fell_short = rows["achieved_core_mhz"] < HELD_CLOCK_SHARE * rows["core_mhz"]
-    rows["throttled"] = _flags(table, "throttled") | fell_short
+    # Under a limit that was set, a lower clock is the setting's own effect.
+    rows["throttled"] = _flags(table, "throttled") | (fell_short & (rows["power_limit_w"] == 0))
     return _take(rows, _resolved(table, rows))
 
 
@@ -172,8 +184,8 @@ def _take(rows: Columns, chosen: NDArray[Any]) -> Columns:
 
 
 def _kernel(rows: Columns) -> KernelSweep:
-    clocks = np.stack([rows["core_mhz"], rows["mem_mhz"]])
-    is_first = np.r_[True, np.diff(clocks).any(axis=0)]
+    settings = np.stack([rows[name] for name in SETTING_COLUMNS])
+    is_first = np.r_[True, np.diff(settings).any(axis=0)]
     setting_of = is_first.cumsum() - 1
     held = np.bincount(setting_of, ~rows["throttled"]) > 0
     # A throttled row counts only where its setting has no better one.
@@ -197,6 +209,7 @@ def _kernel(rows: Columns) -> KernelSweep:
         name=name,
         core_mhz=rows["core_mhz"][is_first],
         mem_mhz=rows["mem_mhz"][is_first],
+        power_limit_w=rows["power_limit_w"][is_first],
         repeats=np.bincount(setting_of, counted).astype(np.int64),
         throttled=~held,
         features=features,

@@ -15,12 +15,15 @@ from synergy_ml.base.files import check_output, read_bytes
 from synergy_ml.base.text import printable
 from synergy_ml.core.settings import Setting
 from synergy_ml.tables.facts import DeviceFacts, fact_lines
-from synergy_ml.tables.sweep_reader import ORIGINS, REQUIRED_COLUMNS, read_sweep_rows
-from synergy_ml.tables.sweeps import FEATURE_COLUMNS
+from synergy_ml.tables.sweep_reader import ORIGINS, read_sweep_rows, settings_of
+from synergy_ml.tables.sweeps import FEATURE_COLUMNS, SETTING_COLUMNS
 from synergy_ml.tables.text_table import guard_formula
 
 COLUMNS = (
-    *REQUIRED_COLUMNS,
+    "kernel",
+    *SETTING_COLUMNS,
+    "time_s",
+    "energy_j",
     "dram_active",
     "achieved_core_mhz",
     "throttled",
@@ -41,6 +44,7 @@ COLUMNS = (
 Row = Mapping[str, str | float | None]
 
 _HEADER = ",".join(COLUMNS).encode()
+_WITHOUT_LIMITS = tuple(column for column in COLUMNS if column != "power_limit_w")  # of 0.1.0
 _FIRST_LINE = fact_lines(DeviceFacts(), None)[0].encode()
 _ELSEWHERE = "Name another file with -o."
 
@@ -73,7 +77,7 @@ def read_recorded(path: Path, device: DeviceFacts) -> Recorded:
         if content.startswith(b"# synergy-ml"):
             raise
         raise InputError(f"{path}: exists, and is not a sweep table. {_ELSEWHERE}") from None
-    if facts.version is None or _HEADER not in content.splitlines():
+    if facts.version is None or not _columns_of(content):
         raise InputError(
             f"{path}: exists, but not as this release of `sweep` writes it, so rows cannot be "
             f"added. {_ELSEWHERE} `train` takes several tables."
@@ -85,12 +89,17 @@ def read_recorded(path: Path, device: DeviceFacts) -> Recorded:
             f"{device.name}. {_ELSEWHERE}"
         )
     kernels = table.text("kernel")
-    clocks = [
-        table.numbers(name, whole=True).astype(int).tolist() for name in ("core_mhz", "mem_mhz")
-    ]
-    rows = Counter(zip(kernels, map(Setting, *clocks), strict=True))
+    settings = map(Setting, *(column.tolist() for column in settings_of(table).values()))
+    rows = Counter(zip(kernels, settings, strict=True))
     work = dict(zip(kernels, table.text("work", optional=True), strict=True))
     return Recorded(facts.device.default, rows, work)
+
+
+def _columns_of(content: bytes) -> tuple[str, ...]:
+    """Those of a header that `sweep` wrote, or none."""
+    lines = content.splitlines()
+    headers = (COLUMNS, _WITHOUT_LIMITS)
+    return next((columns for columns in headers if ",".join(columns).encode() in lines), ())
 
 
 def _never_began(content: bytes) -> bool:
@@ -108,6 +117,7 @@ class SweepWriter:
         self._path = path
         self._head = "".join(fact_lines(device, extractor)).encode() + _HEADER + b"\n"
         self._descriptor: int | None = None
+        self._columns: tuple[str, ...] = COLUMNS
 
     def __enter__(self) -> Self:
         return self
@@ -117,18 +127,28 @@ class SweepWriter:
             os.close(self._descriptor)
 
     def append(self, row: Row) -> None:
-        line = ",".join(_cell(row.get(column)) for column in COLUMNS).encode() + b"\n"
+        """A clock or power limit that is absent or 0 was left as it was."""
+        before = b""
         try:
             if self._descriptor is None:
                 flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
                 self._descriptor = os.open(self._path, flags, 0o666)
-                line = self._take_up(self._descriptor) + line
-            _write_whole(self._descriptor, line)
+                before = self._take_up(self._descriptor)
+            _write_whole(self._descriptor, before + self._line(row))
             # Measured rows also outlast a crash of the machine. Replayed ones come by the thousand.
             if row["origin"] == "measured" and self._path.is_file():
                 os.fdatasync(self._descriptor)
         except OSError as error:
             raise SynergyError(f"{self._path}: cannot be written ({error.strerror}).") from None
+
+    def _line(self, row: Row) -> bytes:
+        if row.get("power_limit_w") and "power_limit_w" not in self._columns:
+            raise InputError(
+                f"{self._path}: has no column for power limits. {_ELSEWHERE} "
+                "`train` takes several tables."
+            )
+        cells = {**row, **{column: row.get(column) or None for column in SETTING_COLUMNS}}
+        return ",".join(_cell(cells.get(column)) for column in self._columns).encode() + b"\n"
 
     def _take_up(self, descriptor: int) -> bytes:
         """Removes a line that was cut short. Returns what must precede the next row."""
@@ -145,9 +165,10 @@ class SweepWriter:
         if _never_began(content):
             os.ftruncate(descriptor, 0)
             return self._head
+        self._columns = _columns_of(content) or COLUMNS
         last_line = content.rpartition(b"\n")[2]
         cells = last_line.rstrip(b"\0").decode(errors="replace").strip().split(",")
-        if len(cells) >= len(COLUMNS) and cells[-1] in ORIGINS:
+        if len(cells) >= len(self._columns) and cells[-1] in ORIGINS:
             os.ftruncate(descriptor, len(content.rstrip(b"\0")))
             return b"\n"
         os.ftruncate(descriptor, len(content) - len(last_line))
