@@ -1,6 +1,7 @@
 """Reading users' files with clear errors, and writing files whole or not at all."""
 
 import json
+import math
 import os
 import stat
 from collections.abc import Iterable, Mapping
@@ -14,16 +15,22 @@ StrPath = str | os.PathLike[str]
 
 
 def read_bytes(path: Path, limit_bytes: int | None = None) -> bytes:
+    """A file past the limit is refused unread, and a stream as soon as it passes it."""
+    most = math.inf if limit_bytes is None else limit_bytes
+    blocks = []
     try:
         with path.open("rb") as file:
-            content = file.read() if limit_bytes is None else file.read(limit_bytes + 1)
+            stated, read = os.fstat(file.fileno()).st_size, 0
+            while max(stated, read) <= most and (block := file.read(max(stated - read, 1 << 20))):
+                blocks.append(block)
+                read += len(block)
     except OSError as error:
         raise InputError(f"{path}: cannot be read ({error.strerror}). Check the path.") from None
-    if limit_bytes is not None and len(content) > limit_bytes:
+    if max(stated, read) > most:
         raise InputError(
-            f"{path}: larger than the limit of {limit_bytes >> 20} MiB. Split it into parts."
+            f"{path}: larger than the limit of {most / 2**20:g} MiB. Check the path, or split it."
         )
-    return content
+    return b"".join(blocks)
 
 
 def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
@@ -85,6 +92,7 @@ class JsonFormat:
     kind: str
     version: int
     remedy: str  # what to do about a damaged file, as a sentence
+    limit_mib: int = 64
 
     @property
     def _label(self) -> str:
@@ -99,8 +107,8 @@ class JsonFormat:
         write_atomically(path, self.dumps(body, indent))
 
     def read(self, path: Path) -> dict[str, Any]:
-        """The document, of this version or an older one. The caller checks its other keys."""
-        content = read_bytes(path)
+        """The document, of this version or an older one. `core.schemas` checks its other keys."""
+        content = read_bytes(path, self.limit_mib << 20)
         try:
             document = json.loads(content)
         except json.JSONDecodeError as error:

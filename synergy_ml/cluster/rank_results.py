@@ -13,7 +13,6 @@ RESULT_FORMAT = JsonFormat("measurement", 1, "Measure again.")
 
 Document = dict[str, Any]
 _PASSED_ON = ("clocks", "queues", "output")
-_LARGEST = 1e30  # so that no sum overflows
 
 
 @dataclass(frozen=True)
@@ -60,76 +59,41 @@ def read_rank_result(path: Path) -> RankResult:
     if "rank" not in document:
         raise InputError(f"{path}: not the result of one rank. Measure under srun or mpiexec.")
     try:
-        RESULT_FORMAT.dumps(document)  # refuses NaN, also in what is only passed on
-        return rank_result(document)
-    except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
-        raise RESULT_FORMAT.damaged(path, f"at {str(error)[:60]}") from None
+        RESULT_FORMAT.dumps(document)
+    except ValueError:  # it would come up in what is only passed on
+        raise RESULT_FORMAT.damaged(path, "a number is not finite") from None
+    return rank_result(document, path)
 
 
-def rank_result(document: Document) -> RankResult:
-    rank, time_s = document["rank"], _number(document["time_s"])
-    number, size = int(_number(rank["number"])), int(_number(rank["size"]))
-    if not number < size <= 1 << 24:
-        raise ValueError("key 'rank'")
-    tails = rank.get("tails", {})
+def rank_result(document: Document, path: Path = Path("A rank's result")) -> RankResult:
+    # Every `measure` imports this module, and few of them read a result.
+    from synergy_ml.cluster.rank_schema import RankDocument
+    from synergy_ml.core.schemas import checked
+
+    stored = checked(document, RankDocument, path, RESULT_FORMAT)
+    rank, time_s = stored.rank, stored.time_s
     readings = {
-        _text(device["id"]): Reading(
-            _text(device["name"]),
-            _energy(device, time_s),
-            bool(device.get("in_total", True)),
-            tuple((_number(s), _number(j)) for s, j in tails.get(device["id"], ())),
-        )
-        for device in document["devices"]
+        each.id: Reading(each.name, each.energy(time_s), each.in_total, rank.tails.get(each.id, ()))
+        for each in stored.devices
     }
-    queues, clocks = document.get("queues", ()), document.get("clocks", ())
-    phases = [_region(region) for region in document.get("regions", ())]
-    phases += [_phase(row, queue["device"]["id"]) for queue in queues for row in queue["phases"]]
-    notes = [_text(note) for part in (document, *queues, *clocks) for note in part["notes"]]
-    notes += map(_clock_note, clocks)
-    start_s = None if rank["start_s"] is None else _number(rank["start_s"])
+    phases = [
+        PhaseResult(each.name, each.time_s, {d.id: d.energy(each.time_s) for d in each.devices})
+        for each in stored.regions
+    ]
+    phases += [
+        PhaseResult(
+            "/".join(filter(None, [row.phase, row.name])),
+            row.time_s,
+            {queue.device.id: row.energy(row.time_s)} if queue.device.id else {},
+            next((int(clock.core_mhz or 0) for clock in row.clocks), 0) or None,
+        )
+        for queue in stored.queues
+        for row in queue.phases
+    ]
+    notes = stored.notes + [note for queue in stored.queues for note in queue.notes]
+    notes += [note for clock in stored.clocks for note in (*clock.notes, clock.note)]
     extras: Document = {key: document[key] for key in _PASSED_ON if key in document}
-    extras["exit_status"] = int(_number(document.get("exit_status", 0)))
-    node = _text(rank["node"])
-    return RankResult(number, size, node, start_s, time_s, readings, phases, notes, extras)
-
-
-def _clock_note(clock: Document) -> str:
-    if not clock["applied"]:
-        return "A clock was not applied."
-    return f"Set to {clock['core_mhz']} MHz{', which did NOT hold' if clock['missed'] else ''}."
-
-
-def _region(region: Document) -> PhaseResult:
-    time_s = _number(region["time_s"])
-    energies = {_text(device["id"]): _energy(device, time_s) for device in region["devices"]}
-    return PhaseResult(_text(region["name"]), time_s, energies)
-
-
-def _phase(row: Document, device_id: str | None) -> PhaseResult:
-    name, time_s = "/".join(filter(None, [row["phase"], row["name"]])), _number(row["time_s"])
-    core_mhz = next((int(_number(clock["core_mhz"] or 0)) for clock in row["clocks"]), 0)
-    energies = {_text(device_id): _energy(row, time_s)} if device_id else {}
-    return PhaseResult(name, time_s, energies, core_mhz or None)
-
-
-def _energy(entry: Document, time_s: float) -> Energy:
-    known = entry["energy_j"] is not None
-    return Energy(
-        time_s=time_s,
-        energy_j=_number(entry["energy_j"]) if known else None,
-        uncertainty_j=_number(entry["uncertainty_j"] or 0) if known else None,
-        method=_text(entry["method"]),
-        notes=tuple(map(_text, entry.get("notes", ()))),
+    extras["exit_status"] = stored.exit_status
+    return RankResult(
+        rank.number, rank.size, rank.node, rank.start_s, time_s, readings, phases, notes, extras
     )
-
-
-def _number(value: Any) -> float:
-    if type(value) not in (int, float) or not 0 <= value < _LARGEST:
-        raise ValueError(repr(value))
-    return float(value)
-
-
-def _text(value: Any) -> str:
-    if not isinstance(value, str):
-        raise ValueError(repr(value))
-    return value

@@ -6,10 +6,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from synergy_ml.base.errors import InputError
+from msgspec import Struct
+
 from synergy_ml.base.files import JsonFormat
 from synergy_ml.core.curves import ClockGrid, Curve
-from synergy_ml.core.documents import DamageError, Node, curve_json, grid_json, setting_json
+from synergy_ml.core.schemas import Amount, read_document, require, write_document
+from synergy_ml.core.settings import Setting
+from synergy_ml.core.stored_curves import StoredCurve, StoredGrid, StoredSetting, stored_setting
 from synergy_ml.core.targets import Choice, choice_at, parse_target
 
 PLAN_FORMAT = JsonFormat("plan", 1, "Write it again with `synergy-ml predict -o`.")
@@ -56,55 +59,68 @@ def _words(text: str) -> set[str]:
     return set(re.findall(r"[^\W_]+", text.casefold()))
 
 
+class _Source(Struct):
+    file: str
+    digest: str
+
+
+class _StoredEntry(Struct, kw_only=True):
+    name: str
+    digest: str
+    target: str
+    max_slowdown: Amount | None = None
+    clock: StoredSetting
+    curve: StoredCurve
+    time_s: Amount | None = None
+    source: _Source | None = None
+
+    def __post_init__(self) -> None:
+        parse_target(self.target)
+
+
+class _StoredPlan(Struct):
+    model: str
+    device_names: tuple[str, ...]
+    estimated: bool
+    clocks: StoredGrid
+    kernels: list[_StoredEntry]
+
+    def __post_init__(self) -> None:
+        for at, kernel in enumerate(self.kernels):
+            fits = kernel.clock in self.clocks.settings and kernel.curve.covers(self.clocks)
+            require(fits, f"Expected the plan's own clocks - at $.kernels[{at}]")
+
+
 def write_plan(path: Path, plan: Plan) -> None:
     kernels = [
-        {
-            "name": entry.name,
-            "digest": entry.digest,
-            "target": entry.choice.target,
-            "max_slowdown": entry.max_slowdown,
-            "clock": setting_json(entry.choice.setting),
-            "curve": curve_json(entry.curve),
-            "time_s": entry.time_s,
-            "source": entry.source and {"file": entry.source[0], "digest": entry.source[1]},
-        }
+        _StoredEntry(
+            name=entry.name,
+            digest=entry.digest,
+            target=entry.choice.target,
+            max_slowdown=entry.max_slowdown,
+            clock=stored_setting(entry.choice.setting),
+            curve=StoredCurve.of(entry.curve),
+            time_s=entry.time_s,
+            source=_Source(*entry.source) if entry.source else None,
+        )
         for entry in plan.entries
     ]
-    about = {"model": plan.model, "device_names": plan.device_names, "estimated": plan.estimated}
-    PLAN_FORMAT.write(path, {**about, "clocks": grid_json(plan.grid), "kernels": kernels})
+    clocks = StoredGrid.of(plan.grid)
+    stored = _StoredPlan(plan.model, plan.device_names, plan.estimated, clocks, kernels)
+    write_document(path, PLAN_FORMAT, stored)
 
 
 def read_plan(path: Path) -> Plan:
-    root = Node(PLAN_FORMAT.read(path))
-    try:
-        grid = root["clocks"].grid()
-        entries = tuple(_entry(kernel, grid) for kernel in root["kernels"].items())
-        return Plan(
-            root["model"].text(),
-            root["device_names"].texts(),
-            root["estimated"].flag(),
-            grid,
-            entries,
-        )
-    except (DamageError, InputError) as error:
-        raise PLAN_FORMAT.damaged(path, str(error).rstrip(".")) from None
+    stored = read_document(path, PLAN_FORMAT, _StoredPlan)
+    grid = stored.clocks.load()
+    entries = tuple(_entry(kernel, grid) for kernel in stored.kernels)
+    return Plan(stored.model, stored.device_names, stored.estimated, grid, entries)
 
 
-def _entry(kernel: Node, grid: ClockGrid) -> PlanEntry:
-    curve, setting, cap = (
-        kernel["curve"].curve(grid),
-        kernel["clock"].setting(),
-        kernel["max_slowdown"],
-    )
-    kernel["clock"].require(setting in grid.index)
-    choice = choice_at(curve, parse_target(kernel["target"].text()), grid.index[setting])
-    time_s, source = kernel["time_s"], kernel["source"]
+def _entry(kernel: _StoredEntry, grid: ClockGrid) -> PlanEntry:
+    curve = kernel.curve.load(grid)
+    choice = choice_at(curve, parse_target(kernel.target), grid.index[Setting(*kernel.clock)])
+    source = (kernel.source.file, kernel.source.digest) if kernel.source else None
     return PlanEntry(
-        kernel["name"].text(),
-        kernel["digest"].text(),
-        choice,
-        cap.number(0) if cap else None,
-        curve,
-        time_s.number(0) if time_s else None,
-        (source["file"].text(), source["digest"].text()) if source else None,
+        kernel.name, kernel.digest, choice, kernel.max_slowdown, curve, kernel.time_s, source
     )

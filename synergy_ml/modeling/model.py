@@ -18,7 +18,9 @@ from synergy_ml.modeling.card import ModelCard
 from synergy_ml.modeling.scoring import PLAIN_TARGETS, FixedClocks
 from synergy_ml.tables.sweeps import OWN_EXTRACTOR
 
-MODEL_FORMAT = JsonFormat("model", 1, "Copy it again, or make it again with `synergy-ml train`.")
+MODEL_FORMAT = JsonFormat(
+    "model", 1, "Copy it again, or make it again with `synergy-ml train`.", limit_mib=256
+)
 
 _TYPICAL_L2_BYTES = 6 * 2**20
 _SAME_CLOCK = 0.01  # drivers and tables round a clock differently

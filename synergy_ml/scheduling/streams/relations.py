@@ -2,9 +2,12 @@
 
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
 
 from synergy_ml.base.files import JsonFormat
-from synergy_ml.core.documents import DamageError, Node
+from synergy_ml.core.schemas import Amount, Positive, read_document
 
 _FORMAT = JsonFormat("stream table", 1, "Delete it, and the stream learns it again.")
 _QUANTITIES = ("time_s", "energy_j", "flops", "bytes")
@@ -21,6 +24,27 @@ class Cell:
     flops: float | None = None
     bytes: float | None = None
     basis: str = "measured"  # or "seeded", until the first measurement
+
+
+class _StoredCell(Struct):
+    device: str
+    type: str
+    basis: Literal["measured", "seeded"]
+    time_s: Positive
+    energy_j: Amount | None = None
+    flops: Amount | None = None
+    bytes: Amount | None = None
+
+
+class _StoredWorkload(Struct):
+    device: str
+    type: str
+    tasks: Annotated[int, Meta(ge=1, le=10**18)]
+
+
+class _StoredRelations(Struct):
+    relations: list[_StoredCell]
+    history: list[list[_StoredWorkload]]
 
 
 @dataclass
@@ -53,24 +77,16 @@ class Relations:
 
     @classmethod
     def load(cls, path: Path) -> "Relations":
-        root, loaded = Node(_FORMAT.read(path)), cls()
-        try:
-            for entry in root["relations"].items():
-                entry["basis"].require(entry["basis"].value in ("measured", "seeded"))
-                energy_j, flops, size = (
-                    entry[name].number(0) if entry[name] else None for name in _QUANTITIES[1:]
-                )
-                cell = Cell(
-                    entry["time_s"].number(1e-30), energy_j, flops, size, entry["basis"].text()
-                )
-                loaded.cells[entry["device"].text(), entry["type"].text()] = cell
-            for turn in root["history"].items():
-                parts = turn.items()
-                key = tuple((part["device"].text(), part["type"].text()) for part in parts)
-                loaded.workloads[key] = {p["device"].text(): p["tasks"].whole(1) for p in parts}
-        except DamageError as error:
-            raise _FORMAT.damaged(path, str(error)) from None
-        return loaded
+        stored = read_document(path, _FORMAT, _StoredRelations)
+        cells = {
+            (c.device, c.type): Cell(c.time_s, c.energy_j, c.flops, c.bytes, c.basis)
+            for c in stored.relations
+        }
+        workloads = {
+            tuple((part.device, part.type) for part in turn): {p.device: p.tasks for p in turn}
+            for turn in stored.history
+        }
+        return cls(cells, workloads)
 
 
 def _blend(old: float | None, read: float | None, update: float) -> float | None:

@@ -1,0 +1,93 @@
+"""The keys of a rank's stored result that a job's totals are made from."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct, field
+
+from synergy_ml.core.schemas import Amount, Count, require
+from synergy_ml.devices.energy import Energy
+
+
+class Metered(Struct, kw_only=True):
+    energy_j: Amount | None
+    uncertainty_j: Amount | None = None
+    method: str
+    notes: tuple[str, ...] = ()
+
+    def energy(self, time_s: float) -> Energy:
+        uncertainty_j = None if self.energy_j is None else self.uncertainty_j or 0.0
+        return Energy(
+            time_s=time_s,
+            energy_j=self.energy_j,
+            uncertainty_j=uncertainty_j,
+            method=self.method,
+            notes=self.notes,
+        )
+
+
+class DeviceEntry(Metered):
+    id: str
+    name: str = ""
+    in_total: bool = True
+
+
+class Region(Struct):
+    name: str
+    time_s: Amount
+    devices: list[DeviceEntry]
+
+
+class PhaseClock(Struct):
+    core_mhz: Amount | None
+
+
+class PhaseRow(Metered):
+    phase: str | None
+    name: str | None
+    time_s: Amount
+    clocks: list[PhaseClock]  # the longest held first
+
+
+class QueueDevice(Struct):
+    id: str | None
+
+
+class QueueReport(Struct):
+    device: QueueDevice
+    phases: list[PhaseRow]
+    notes: list[str]
+
+
+class FixedClock(Struct):
+    applied: bool
+    notes: list[str]
+    core_mhz: Count | None = None
+    missed: object = None
+
+    @property
+    def note(self) -> str:
+        if not self.applied:
+            return "A clock was not applied."
+        return f"Set to {self.core_mhz} MHz{', which did NOT hold' if self.missed else ''}."
+
+
+class RankEntry(Struct):
+    number: Count
+    size: Annotated[int, Meta(le=1 << 24)]
+    node: str
+    start_s: Amount | None
+    tails: dict[str, tuple[tuple[Amount, Amount], ...]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        require(self.number < self.size, "Expected a number below the size")
+
+
+class RankDocument(Struct):
+    rank: RankEntry
+    time_s: Amount
+    devices: list[DeviceEntry]
+    notes: list[str]
+    regions: tuple[Region, ...] = ()
+    queues: tuple[QueueReport, ...] = ()
+    clocks: tuple[FixedClock, ...] = ()
+    exit_status: Count = 0
