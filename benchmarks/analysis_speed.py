@@ -19,8 +19,8 @@ from synergy_ml import extract_features
 from synergy_ml.analysis.frontend import tools
 from synergy_ml.analysis.frontend.compiler import compile_unit
 from synergy_ml.analysis.frontend.unit import Compiled, Flags, Unit
-from synergy_ml.analysis.launch_inputs import describe_launch
 from synergy_ml.analysis.module import analyse_ptx
+from synergy_ml.analysis.request import describe_request
 from synergy_ml.report.terminal import print_table
 
 ROOT = Path(__file__).parent.parent
@@ -82,8 +82,8 @@ def long_lived(count: int) -> Compiled:
 
 
 def counting(compiled: Compiled, n: int = 10_000) -> Callable[[], object]:
-    launch = describe_launch({"n": n}, 64, 256)
-    return lambda: analyse_ptx("generated", compiled, None, launch)
+    request = describe_request(None, {"n": n}, 64, 256)
+    return lambda: analyse_ptx("generated", compiled, request)
 
 
 def peak_bytes(work: Callable[[], object]) -> int:

@@ -28,7 +28,14 @@ from synergy_ml.analysis.frontend.unit import (
     define_lines,
     parse_architecture,
 )
-from synergy_ml.analysis.launch_inputs import Arguments, Launch, Sizes, describe_launch
+from synergy_ml.analysis.request import (
+    Arguments,
+    KernelNames,
+    Request,
+    SizesByKernel,
+    argument_key,
+    describe_request,
+)
 from synergy_ml.base.errors import InputError, SynergyError, SynergyWarning
 from synergy_ml.base.files import StrPath
 from synergy_ml.base.progress import Progress, no_progress
@@ -52,21 +59,24 @@ def extract_features(
     *,
     defines: Defines = (),
     include_dirs: Sequence[StrPath] = (),
-    kernel: str | None = None,
+    kernel: KernelNames | None = None,
     args: Arguments | None = None,
-    grid: Sizes | None = None,
-    block: Sizes | None = None,
+    grid: SizesByKernel | None = None,
+    block: SizesByKernel | None = None,
     arch: str | None = None,
     progress: Progress = no_progress,
 ) -> list[KernelFeatures]:
     """What a mean thread of each kernel executes.
 
-    `paths` are CUDA, OpenCL or PTX files, binaries, folders or `compile_commands.json`. `args`
-    holds scalar arguments by name or position, and `grid` counts blocks. A named file that cannot
-    be read raises InputError; one found in a folder gives a SynergyWarning.
+    `paths` are CUDA, OpenCL or PTX files, binaries, folders or `compile_commands.json`. `kernel`
+    is a name or several. `args` holds scalar arguments by name or position: {"n": 10}, or for one
+    kernel {"saxpy.n": 10}. `grid` counts blocks. It and `block` may be dictionaries by kernel, with
+    None for all others. A named file that cannot be read raises InputError; one found in a folder
+    gives a SynergyWarning.
     """
-    flags, launch = describe_flags(defines, include_dirs, arch), describe_launch(args, grid, block)
-    extraction = extract_all(paths, flags, kernel, launch, progress)
+    flags = describe_flags(defines, include_dirs, arch)
+    request = describe_request(kernel, args, grid, block)
+    extraction = extract_all(paths, flags, request, progress)
     for source, error in extraction.failures:
         if source.was_named:
             raise error
@@ -80,21 +90,22 @@ def analyse_source(
     *,
     defines: Defines = (),
     include_dirs: Sequence[StrPath] = (),
-    kernel: str | None = None,
+    kernel: KernelNames | None = None,
     args: Arguments | None = None,
-    grid: Sizes | None = None,
-    block: Sizes | None = None,
+    grid: SizesByKernel | None = None,
+    block: SizesByKernel | None = None,
     arch: str | None = None,
 ) -> list[KernelFeatures]:
     """As `extract_features`, for text in the language "cuda", "opencl" or "ptx"."""
     if language not in ("cuda", "opencl", "ptx"):
         raise InputError(f"unknown language {language!r}. Use cuda, opencl or ptx.")
-    flags, launch = describe_flags(defines, include_dirs, arch), describe_launch(args, grid, block)
+    flags = describe_flags(defines, include_dirs, arch)
+    request = describe_request(kernel, args, grid, block)
     name = f"<{language} source>"
-    findings = _analyse(Unit(name, None, language, text, flags), kernel, launch)
+    findings = _analyse(Unit(name, None, language, text, flags), request)
     if not findings.all_names:
         raise _no_kernel(name, findings)
-    return _checked(name, [findings], kernel, launch)
+    return _checked(name, [findings], request)
 
 
 def describe_flags(defines: Defines, include_dirs: Sequence[StrPath], arch: str | None) -> Flags:
@@ -102,6 +113,12 @@ def describe_flags(defines: Defines, include_dirs: Sequence[StrPath], arch: str 
         defines = [_definition(name, value) for name, value in defines.items()]
     defines = (defines,) if isinstance(defines, str) else tuple(defines)
     define_lines(defines)
+    last: dict[str, str] = {}
+    for define in defines:
+        name = define.partition("=")[0]
+        if last.get(name, define) != define:
+            warnings.warn(f"-D {define} replaces -D {last[name]}.", SynergyWarning, stacklevel=3)
+        last[name] = define
     return Flags(defines, tuple(_paths(include_dirs)), arch and parse_architecture(arch))
 
 
@@ -112,8 +129,7 @@ def _definition(name: str, value: object) -> str:
 def extract_all(
     paths: StrPath | Iterable[StrPath],
     flags: Flags,
-    kernel: str | None,
-    launch: Launch,
+    request: Request,
     progress: Progress,
 ) -> Extraction:
     """Reads files side by side. Raises only if no kernel at all comes of them."""
@@ -125,7 +141,7 @@ def extract_all(
     cancelled = threading.Event()
     pool = ThreadPoolExecutor(_usable_cores(), initializer=stop_tools_on, initargs=(cancelled,))
     try:
-        jobs = [pool.submit(_analyse_file, source, kernel, launch) for source in sources]
+        jobs = [pool.submit(_analyse_file, source, request) for source in sources]
         for done, _ in enumerate(as_completed(jobs), start=1):
             progress("Reading kernels", done, len(jobs))
     finally:
@@ -141,7 +157,10 @@ def extract_all(
         errors = [error for _, error in failures]
         raise type(errors[0])("\n".join(map(str, errors)))
     subject = str(named[0]) + (f" and {len(named) - 1} more" if named[1:] else "")
-    return Extraction(_checked(subject, found, kernel, launch), failures)
+    try:
+        return Extraction(_checked(subject, found, request), failures)
+    except InputError as error:  # what is missing may be in a file that failed
+        raise InputError("\n".join([*(str(each) for _, each in failures), str(error)])) from None
 
 
 def _usable_cores() -> int:
@@ -152,7 +171,7 @@ def _paths(paths: StrPath | Iterable[StrPath]) -> list[Path]:
     return [Path(paths)] if isinstance(paths, str | os.PathLike) else list(map(Path, paths))
 
 
-def _analyse_file(source: Source, kernel: str | None, launch: Launch) -> Findings:
+def _analyse_file(source: Source, request: Request) -> Findings:
     path = source.path
     language = source.language or language_by_content(path)
     if language == "binary":
@@ -160,22 +179,22 @@ def _analyse_file(source: Source, kernel: str | None, launch: Launch) -> Finding
     else:
         text = read_text(path, limits.PTX_BYTES if language == "ptx" else limits.SOURCE_BYTES)
     unit = Unit(str(path), path.parent, language, text, source.flags)
-    findings = _analyse_in_context(path, unit, kernel, launch)
-    is_template = any(kernel == _template_name(each) for each in findings.templates)
-    if not findings.all_names and source.was_named and (kernel is None or is_template):
+    findings = _analyse_in_context(path, unit, request)
+    if not findings.all_names and source.was_named and not request.kernels:
         raise _no_kernel(str(path), findings)
-    if findings.templates and kernel is None:
+    if findings.templates and not request.kernels:
         note = f"{path}: {_not_instantiated(findings.templates)}"
         return replace(findings, warnings=(*findings.warnings, note))
     return findings
 
 
-def _analyse_in_context(path: Path, unit: Unit, kernel: str | None, launch: Launch) -> Findings:
+def _analyse_in_context(path: Path, unit: Unit, request: Request) -> Findings:
     """A file that is not whole, or whose templates others use, is read where it is included."""
     alone: Findings | CompileError
     try:
-        alone = _analyse(unit, kernel, launch)
-        if not alone.templates or (kernel and alone.kernels):
+        alone = _analyse(unit, request)
+        is_answered = request.kernels and set(request.kernels) <= set(alone.names_matched)
+        if not alone.templates or is_answered:
             return alone
     except CompileError as error:
         alone = error
@@ -183,7 +202,7 @@ def _analyse_in_context(path: Path, unit: Unit, kernel: str | None, launch: Laun
         text = read_text(outer, limits.SOURCE_BYTES)
         whole = replace(unit, name=str(outer), folder=outer.parent, text=text)
         try:
-            findings = _analyse(whole, kernel, launch, part=path)
+            findings = _analyse(whole, request, part=path)
         except CompileError as error:
             if isinstance(alone, CompileError) and str(error).startswith(f"{path}:"):
                 alone = error  # what is still wrong once the file has all that it needs
@@ -212,31 +231,30 @@ def _compiled(unit: Unit, part: Path | None) -> Compiled:
     )
 
 
-def _analyse(unit: Unit, kernel: str | None, launch: Launch, part: Path | None = None) -> Findings:
+def _analyse(unit: Unit, request: Request, part: Path | None = None) -> Findings:
     if unit.language == "ptx":
-        return _count(unit.name, Compiled(unit.text), kernel, launch)
+        return _count(unit.name, Compiled(unit.text), request)
     compiled = _compiled(unit, part)
-    findings = _count(unit.name, compiled, kernel, launch)
-    template, bracket, _ = (kernel or "").partition("<")
-    is_declared = any(
-        each.name == template.rpartition(":")[2].strip() for each in compiled.declarations
+    findings = _count(unit.name, compiled, request)
+    declared = {each.name for each in compiled.declarations}
+    instances = tuple(
+        name
+        for name in request.kernels
+        if "<" in name and name not in findings.names_matched
+        if _template_name(name).rpartition(":")[2].strip() in declared
     )
-    if findings.kernels or not bracket or not is_declared:
+    if not instances:
         return findings
-    compiled = _compiled(replace(unit, instance=kernel), part)
-    # The compiler may spell the instance otherwise, with default arguments or without typedefs.
-    instances = _count(unit.name, compiled, template, launch)
-    new = tuple(each for each in instances.kernels if each.name not in findings.all_names)
-    return replace(instances, kernels=new or instances.kernels[: len(instances.kernels) == 1])
+    return _count(unit.name, _compiled(replace(unit, instances=instances), part), request)
 
 
-def _count(name: str, compiled: Compiled, kernel: str | None, launch: Launch) -> Findings:
-    key = cache.key("features", name, compiled, kernel, launch)
+def _count(name: str, compiled: Compiled, request: Request) -> Findings:
+    key = cache.key("features", name, compiled, request)
     if stored := cache.load(key):
         return Findings.from_json(stored)
     from synergy_ml.analysis.module import analyse_ptx
 
-    findings = analyse_ptx(name, compiled, kernel, launch)
+    findings = analyse_ptx(name, compiled, request)
     cache.store(key, findings)
     return findings
 
@@ -269,35 +287,47 @@ def _no_kernel(name: str, findings: Findings) -> InputError:
     )
 
 
-def _checked(
-    subject: str, found: list[Findings], kernel: str | None, launch: Launch
-) -> list[KernelFeatures]:
-    """The kernels, once it is clear that `kernel` and each argument meant something."""
+def _checked(subject: str, found: list[Findings], request: Request) -> list[KernelFeatures]:
+    """The kernels, once it is clear that each name in the request meant something."""
+    if not any(
+        findings.all_names or (request.kernels and findings.templates) for findings in found
+    ):
+        raise _no_kernel(subject, max(found, key=lambda findings: len(findings.templates)))
+    matched = {name for findings in found for name in findings.names_matched}
+    for name in (*request.kernels, *(launch.kernel for launch in request.launches)):
+        if name is not None and name not in matched:
+            raise InputError(f"{subject}: {_no_such_kernel(name, found)}")
+    parameters = {key for findings in found for key in findings.parameters}
+    for launch in request.launches:
+        for argument in launch.arguments:
+            if argument_key(launch.kernel, argument.name) not in parameters:
+                problem = _no_such_argument(launch.kernel, argument.name, parameters)
+                raise InputError(f"{subject}: {problem}")
+    for findings in found:
+        for message in findings.warnings:
+            warnings.warn(message, SynergyWarning, stacklevel=3)
     # A kernel comes twice where one file includes another.
     places = (
         (each, each.file and os.path.realpath(each.file)) for f in found for each in f.kernels
     )
-    kernels = list({(k.entry, k.digest, file, k.line): k for k, file in places}.values())
+    return list({(k.entry, k.digest, file, k.line): k for k, file in places}.values())
+
+
+def _no_such_kernel(name: str, found: list[Findings]) -> str:
     templates = {_template_name(each): each for findings in found for each in findings.templates}
-    names = [name for findings in found for name in findings.all_names]
-    names += [f"{name}<...>" for name in templates]
-    if not kernels and kernel in templates:
-        raise InputError(f"{subject}: {_not_instantiated([templates[kernel]])}")
-    if not kernels and kernel is not None and names:
-        raise InputError(
-            f"{subject}: no kernel is named {kernel!r}. Choose from: {_listing(names)}."
-        )
-    if not kernels:
-        raise _no_kernel(subject, max(found, key=lambda findings: len(findings.templates)))
-    parameters = [name for findings in found for name in findings.parameters if name]
-    for (name, _), _ in launch.arguments:
-        if name not in parameters:
-            known = sorted(set(parameters), key=lambda each: (each.isdigit(), len(each), each))
-            raise InputError(
-                f"{subject}: no kernel has an argument {name}. Give a name or a position from 0; "
-                f"there are: {_listing(known) or 'none'}."
-            )
-    for findings in found:
-        for message in findings.warnings:
-            warnings.warn(message, SynergyWarning, stacklevel=3)
-    return kernels
+    if name in templates:
+        return _not_instantiated([templates[name]])
+    names = [each for findings in found for each in findings.all_names]
+    names += [f"{each}<...>" for each in templates]
+    return f"no kernel is named {name!r}. Choose from: {_listing(names)}."
+
+
+def _no_such_argument(kernel: str | None, name: str, parameters: Iterable[str]) -> str:
+    keys = (key.rpartition(".") for key in parameters)
+    known = [each for owner, _, each in keys if owner == (kernel or "")]
+    known.sort(key=lambda each: (each.isdigit(), len(each), each))
+    lack = f"{kernel} has no" if kernel else "no kernel has an"
+    return (
+        f"{lack} argument {name}. Give a name or a position from 0; "
+        f"there are: {_listing(known) or 'none'}."
+    )

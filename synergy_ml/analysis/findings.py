@@ -11,7 +11,9 @@ class Findings:
     kernels: tuple[KernelFeatures, ...]  # those that were asked for
     all_names: tuple[str, ...]  # of every kernel in the file
     templates: tuple[str, ...]  # an example instance of each kernel that is not compiled
-    parameters: tuple[str, ...]  # the names and positions that `kernels` take
+    names_matched: tuple[str, ...]  # those in the request that mean a kernel of the file
+    # The names and positions that those kernels take, as NAME and as KERNEL.NAME.
+    parameters: tuple[str, ...]
     warnings: tuple[str, ...]
 
     @classmethod
@@ -32,6 +34,7 @@ def _kernel(stored: dict[str, Any]) -> KernelFeatures:
         ),
         assumptions=tuple(Assumption(**each) for each in stored["assumptions"]),
         loops=tuple(LoopCount(**each) for each in stored["loops"]),
+        headers=tuple(stored["headers"]),
         grid=stored["grid"] and tuple(stored["grid"]),
         block=stored["block"] and tuple(stored["block"]),
     )

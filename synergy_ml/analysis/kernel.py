@@ -9,9 +9,9 @@ from synergy_ml.analysis.counting.gaps import Gaps
 from synergy_ml.analysis.counting.inputs import settle_inputs
 from synergy_ml.analysis.counting.tally import Tally
 from synergy_ml.analysis.counting.traffic import estimate_traffic
-from synergy_ml.analysis.launch_inputs import Launch, Number
 from synergy_ml.analysis.ptx.demangle import demangle
 from synergy_ml.analysis.ptx.parser import Function
+from synergy_ml.analysis.request import Launch, Number
 from synergy_ml.analysis.symbolic.executor import trace_kernel
 from synergy_ml.analysis.symbolic.expressions import Expr
 from synergy_ml.analysis.symbolic.operations import from_float
@@ -75,10 +75,10 @@ def _given_arguments(
     program: Program, positions: dict[str, int], launch: Launch
 ) -> dict[Expr, int]:
     given = {}
-    for (name, offset), value in launch.arguments:
-        variable = program.builder.variables.get(("argument", positions.get(name), offset))
+    for each in launch.arguments:
+        variable = program.builder.variables.get(("argument", positions[each.name], each.offset))
         if variable is not None:
-            given[variable] = _bits(name, value, program.arguments[variable])
+            given[variable] = _bits(each.name, each.value, program.arguments[variable])
     return given
 
 

@@ -1,64 +1,95 @@
 """The features of the kernels in one piece of PTX."""
 
-import re
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import TypeVar
 
 from synergy_ml.analysis.findings import Findings
 from synergy_ml.analysis.frontend.unit import Compiled, KernelDeclaration
 from synergy_ml.analysis.kernel import argument_names, count_kernel
-from synergy_ml.analysis.launch_inputs import Launch
 from synergy_ml.analysis.limits import LimitError
 from synergy_ml.analysis.ptx.demangle import base_name, demangle
 from synergy_ml.analysis.ptx.parser import Function, PtxError, parse_modules
+from synergy_ml.analysis.request import Launch, Request, argument_key
+from synergy_ml.analysis.selection import entries_named, launch_of
 from synergy_ml.base.errors import InputError
 from synergy_ml.core.features import AccessPattern, Assumption, KernelFeatures, LoopCount
 
 _Placed = TypeVar("_Placed", KernelFeatures, Assumption, LoopCount, AccessPattern)
 
 
-def analyse_ptx(name: str, compiled: Compiled, wanted: str | None, launch: Launch) -> Findings:
+def analyse_ptx(name: str, compiled: Compiled, request: Request) -> Findings:
     """`name` is the file that the PTX is, or came from."""
     try:
-        # A binary holds a kernel once for each architecture; the newest is taken.
-        modules = sorted(parse_modules(compiled.ptx), key=lambda module: module.target)
-        entries = {
-            f.name: f for module in modules for f in module.functions.values() if f.is_kernel
-        }
-        if compiled.declared_only:
-            entries = {key: f for key, f in entries.items() if _declaration(f, compiled)}
-        kernels, parameters = [], set()
-        for entry in _select(list(entries.values()), wanted):
-            declaration = _declaration(entry, compiled)
-            names = declaration.parameters if declaration else ()
-            names = names if len(names) == len(entry.parameters) else ()
-            parameters |= argument_names(entry, names).keys() - {p.name for p in entry.parameters}
-            parameters |= {
-                p.name for p in entry.parameters if (p.name, 0) in dict(launch.arguments)
-            }
-            kernels.append(
-                _completed(_count(name, entry, names, launch), name, compiled, declaration)
-            )
-            del entry.body  # or the heap grows, and with it each garbage collection
+        return _findings(name, compiled, request)
     except PtxError as error:
         place = (
             f"{name}: line {error.line} of its PTX" if compiled.files else f"{name}:{error.line}"
         )
         raise InputError(f"{place}: damaged PTX: {error}. Produce the file again.") from None
+
+
+def _findings(name: str, compiled: Compiled, request: Request) -> Findings:
+    # A binary holds a kernel once for each architecture; the newest is taken.
+    modules = sorted(parse_modules(compiled.ptx), key=lambda module: module.target)
+    entries = {f.name: f for module in modules for f in module.functions.values() if f.is_kernel}
+    if compiled.declared_only:
+        entries = {key: f for key, f in entries.items() if _declaration(f, compiled)}
+    instances = dict(compiled.instances)
+    meant = {
+        each: set(entries_named(instances.get(each, each), entries))
+        for each in (*request.kernels, *(launch.kernel for launch in request.launches))
+        if each is not None
+    }
+    kernels: list[KernelFeatures] = []
+    parameters: set[str] = set()
+    for key, entry in entries.items():
+        launches = [
+            each for each in request.launches if not each.kernel or key in meant[each.kernel]
+        ]
+        is_wanted = not request.kernels or any(key in meant[each] for each in request.kernels)
+        launches = [each for each in launches if is_wanted or each.kernel]
+        if not is_wanted and not launches:
+            continue
+        declaration = _declaration(entry, compiled)
+        names = declaration.parameters if declaration else ()
+        names = names if len(names) == len(entry.parameters) else ()
+        parameters.update(_parameter_keys(entry, names, launches))
+        if is_wanted:
+            counted = _count(name, entry, names, launches)
+            kernels.append(_completed(counted, name, compiled, declaration))
+        del entry.body  # or the heap grows, and with it each garbage collection
     all_names = tuple(demangle(entry).name for entry in entries)
     compiled_names = set(map(base_name, all_names))
     templates = dict.fromkeys(
         d.example for d in compiled.declarations if d.name not in compiled_names
     )
     return Findings(
-        tuple(kernels), all_names, tuple(templates), tuple(sorted(parameters)), compiled.warnings
+        tuple(kernels),
+        all_names,
+        tuple(templates),
+        tuple(each for each in meant if meant[each]),
+        tuple(sorted(parameters)),
+        compiled.warnings,
     )
 
 
-def _count(name: str, entry: Function, names: tuple[str, ...], launch: Launch) -> KernelFeatures:
+def _parameter_keys(
+    entry: Function, names: tuple[str, ...], launches: list[Launch]
+) -> Iterator[str]:
+    """The PTX's own long names work too, but are not offered."""
+    for launch in launches:
+        unused = {p.name for p in entry.parameters} - {each.name for each in launch.arguments}
+        for name in argument_names(entry, names).keys() - (unused - {*names}) - {""}:
+            yield argument_key(launch.kernel, name)
+
+
+def _count(
+    name: str, entry: Function, names: tuple[str, ...], launches: list[Launch]
+) -> KernelFeatures:
     subject = f"{name}: kernel {demangle(entry.name).name}"
     try:
-        return count_kernel(entry, names, launch)
+        return count_kernel(entry, names, launch_of(launches, argument_names(entry, names)))
     except (LimitError, RecursionError) as error:
         problem = error if isinstance(error, LimitError) else "its values are nested too deeply"
         raise InputError(
@@ -66,23 +97,6 @@ def _count(name: str, entry: Function, names: tuple[str, ...], launch: Launch) -
         ) from None
     except InputError as error:
         raise InputError(f"{subject}: {error}") from None
-
-
-def _spelling(name: str) -> str:
-    """The same for `f<unsigned, 4>` as a user writes it and as the demangler does."""
-    name = re.sub(r"\((?:unsigned |signed )?\w+\)(?=-?\d)|(?<=\d)[uUlL]+\b", "", name)
-    return re.sub(r"\s+", "", re.sub(r"\bunsigned int\b", "unsigned", name))
-
-
-def _select(entries: list[Function], wanted: str | None) -> list[Function]:
-    if wanted is None:
-        return entries
-    spelling = _spelling(wanted)
-    names = {entry: _spelling(demangle(entry.name).name) for entry in entries}
-    if "<" not in spelling:
-        names = {entry: name.partition("<")[0] for entry, name in names.items()}
-    exact = [entry for entry in entries if spelling in (entry.name, names[entry])]
-    return exact or [entry for entry in entries if names[entry].endswith(f"::{spelling}")]
 
 
 def _declaration(entry: Function, compiled: Compiled) -> KernelDeclaration | None:
@@ -111,7 +125,7 @@ def _completed(
         traffic=replace(kernel.traffic, patterns=tuple(map(placed, kernel.traffic.patterns))),
     )
     if declaration:
-        return replace(
+        kernel = replace(
             kernel, target=declaration.target, file=declaration.file, line=declaration.first_line
         )
-    return kernel
+    return replace(kernel, headers=tuple(f for f in compiled.users_files if f != kernel.file))

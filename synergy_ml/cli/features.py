@@ -9,6 +9,8 @@ from synergy_ml.base.errors import InputError
 from synergy_ml.cli import _source_options as options
 from synergy_ml.cli._output import JsonFlag, print_error, print_json, show_progress
 
+SETTINGS = options.SETTINGS
+
 
 def command(
     files: options.Files,
@@ -32,16 +34,16 @@ def command(
 ) -> None:
     """Count what the mean thread of each kernel executes."""
     from synergy_ml.analysis.extract import describe_flags, extract_all
-    from synergy_ml.analysis.launch_inputs import describe_launch
+    from synergy_ml.analysis.request import describe_request
     from synergy_ml.report import features as report
 
     if not math.isfinite(cache_mib * 2**20):
         raise InputError(f"--cache-mib {cache_mib}: give a size in MiB, as in 40.")
     flags = describe_flags(defines or (), include_dirs or (), arch)
     sizes = options.parse_sizes("--grid", grid), options.parse_sizes("--block", block)
-    launch = describe_launch(options.parse_args(args), *sizes)
+    request = describe_request(kernel, options.parse_args(args), *sizes)
     with show_progress() as progress:
-        extraction = extract_all(files, flags, kernel, launch, progress)
+        extraction = extract_all(files, flags, request, progress)
     device = report.Device(cache_mib * 2**20, multiprocessors)
     if as_json:
         errors = [

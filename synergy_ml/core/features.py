@@ -18,11 +18,24 @@ PAPER_FEATURES = (
     "loc_access",
 )
 
+# The parts of `tensor_flop`, by the type of the factors. Tables of earlier releases lack them.
+TENSOR_FEATURES = (
+    "tensor_f16",  # and bf16
+    "tensor_tf32",
+    "tensor_fp64",
+    "tensor_fp8",  # and narrower floats that take a byte each
+    "tensor_fp4",
+    "tensor_int8",
+    "tensor_int4",
+    "tensor_int1",
+)
+
 FURTHER_FEATURES = (
     "fp64",  # the part of float_add, float_mul and float_div that is 64 bits wide
     "fp16",  # the part that is 16 bits wide
     "tensor",  # matrix instructions
-    "tensor_flop",  # a thread's share of their operations
+    "tensor_flop",  # a thread's share of their operations, less the zeros that sparse ones skip
+    *TENSOR_FEATURES,
     "atomic",  # the part of gl_access and loc_access that is atomic
     "texture",  # the part of gl_access that goes through the texture units
     "barrier",
@@ -110,6 +123,8 @@ class KernelFeatures:
     file: str | None = None
     line: int | None = None
     digest: str = ""  # changes when the kernel's compiled code does
+    # The user's other files that were compiled with it: headers, and a source that includes `file`.
+    headers: tuple[str, ...] = ()
 
     @property
     def flop(self) -> float:

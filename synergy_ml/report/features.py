@@ -30,6 +30,7 @@ def as_json(kernel: KernelFeatures, device: Device) -> dict[str, Any]:
         "entry": kernel.entry,
         "file": kernel.file,
         "line": kernel.line,
+        "headers": kernel.headers,
         "target": kernel.target,
         "basis": "static",
         "grid": kernel.grid,

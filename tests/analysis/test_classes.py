@@ -52,10 +52,6 @@ def nonzero(kernel, but=("instructions",)):
             {"async_copy": 1, "gl_access": 1, "gl_bytes": 16, "loc_access": 1, "loc_bytes": 16},
         ),
         (
-            "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%a}, {%b}, {%c}, {%d}",
-            {"tensor": 1, "tensor_flop": 2 * 16 * 8 * 16 / 32},
-        ),
-        (
             "mov.u32 %r, %tid.x; setp.lt.u32 %p, %r, 8; @!%p sqrt.rn.f32 %f, %f",
             {"compare": 1, "sf": 0.75},
         ),
@@ -65,6 +61,48 @@ def test_an_instruction(instruction, expected):
     kernel = count_ptx(f"{instruction};")
     assert tuple(kernel.per_thread) == FEATURES
     assert nonzero(kernel) == expected
+
+
+@pytest.mark.parametrize(
+    ("opcode", "of_type", "products_per_warp"),
+    [
+        ("mma.m16n8k16.row.col.f32.f16.f16.f32", "f16", 16 * 8 * 16),
+        ("mma.m16n8k16.row.col.f32.bf16.bf16.f32", "f16", 16 * 8 * 16),
+        ("mma.m8n8k4.row.col.f32.f16.f16.f32", "f16", 4 * 8 * 8 * 4),
+        ("mma.m8n8k4.row.col.f64.f64.f64.f64", "fp64", 8 * 8 * 4),
+        ("mma.m16n8k8.row.col.f32.tf32.tf32.f32", "tf32", 16 * 8 * 8),
+        ("mma.m16n8k32.row.col.f16.e4m3.e5m2.f16", "fp8", 16 * 8 * 32),
+        ("mma.m16n8k32.row.col.kind::f8f6f4.f32.e2m1.e2m1.f32", "fp8", 16 * 8 * 32),
+        ("mma.m16n8k64.row.col.kind::mxf4.block_scale.f32.e2m1.e2m1.f32.ue8m0", "fp4", 16 * 8 * 64),
+        ("mma.m16n8k32.row.col.satfinite.s32.u8.s8.s32", "int8", 16 * 8 * 32),
+        ("mma.m16n8k64.row.col.s32.s4.s4.s32", "int4", 16 * 8 * 64),
+        ("mma.m8n8k128.row.col.s32.b1.b1.s32.and.popc", "int1", 8 * 8 * 128),
+        ("mma.sp::ordered_metadata.m16n8k32.row.col.f32.f16.f16.f32", "f16", 16 * 8 * 16),
+        ("wmma.mma.row.col.m16n16k16.f32.f32", "f16", 16**3),
+        ("wmma.mma.row.col.m16n16k8.f32.tf32.tf32.f32", "tf32", 16 * 16 * 8),
+        ("wgmma.mma_async.m64n256k32.f32.e4m3.e4m3", "fp8", 16 * 256 * 32),
+        ("wgmma.mma_async.sp.m64n128k32.f32.bf16.bf16", "f16", 16 * 128 * 16),
+    ],
+)
+def test_a_matrix_product_counts_under_its_type(opcode, of_type, products_per_warp):
+    flop = 2 * products_per_warp / 32
+    kernel = count_ptx(f"{opcode} {{%a}}, {{%b}}, {{%c}}, {{%d}};")
+    assert nonzero(kernel) == {"tensor": 1, "tensor_flop": flop, f"tensor_{of_type}": flop}
+
+
+@pytest.mark.parametrize(
+    ("matrix", "bits"),
+    [
+        ("a.m16n16k16.f16", 16 * 16 * 16),
+        ("b.m8n32k16.s8", 32 * 16 * 8),
+        ("a.m8n8k32.s4", 8 * 32 * 4),
+        ("b.m8n8k128.b1", 8 * 128),
+        ("c.m8n8k128.s32", 8 * 8 * 32),
+    ],
+)
+def test_a_warp_loads_a_whole_matrix(matrix, bits):
+    kernel = count_ptx(f"wmma.load.{matrix} {{%a}}, [%rd1], 128;")
+    assert kernel.per_thread["gl_bytes"] * 32 == bits / 8
 
 
 def test_an_unknown_instruction_is_counted_and_reported():

@@ -10,8 +10,8 @@ import pytest
 from synergy_ml import InputError
 from synergy_ml.analysis.frontend.compiler import compile_unit
 from synergy_ml.analysis.frontend.unit import Compiled, Flags, Unit
-from synergy_ml.analysis.launch_inputs import Launch
 from synergy_ml.analysis.module import analyse_ptx
+from synergy_ml.analysis.request import describe_request
 from tests.analysis.dialects import with_prelude
 
 CASES = int(os.environ.get("FUZZ_CASES", "150"))
@@ -72,9 +72,7 @@ def test_mutated_ptx_never_crashes(language):
         for _ in range(draw.randint(1, 4)):
             text = mutate(draw, text) if len(text) > 50 else text
         try:
-            findings = analyse_ptx(
-                "k.ptx", Compiled(text), None, Launch(grid=(2, 1, 1), block=(64, 1, 1))
-            )
+            findings = analyse_ptx("k.ptx", Compiled(text), describe_request(grid=2, block=64))
             json.dumps(findings, default=vars, allow_nan=False)
             outcomes.add("analysed")
         except InputError:

@@ -111,3 +111,22 @@ def test_the_message_names_the_macro_that_selects_a_definition(fill):
 def test_an_unknown_parameter_type_is_named(write):
     with pytest.raises(InputError, match='"Pixel" is undefined'):
         extract_features(write("k.cu", "__global__ void k(\n    Pixel *image,\n    int n) {}"))
+
+
+@pytest.mark.usefixtures("compilers")
+def test_a_kernel_lists_the_user_s_own_headers(write, fill, language):
+    system = "#include <stdio.h>\n#include <cuda_fp16.h>\n" if language == "cuda" else ""
+    headers = [
+        write("src/near.h", "#include <far.h>"),
+        write("given/far.h", "#define SIZE 3"),
+        write("other/include/absolute.h", ""),
+    ]
+    path = fill("src/k", f'{system}#include "near.h"\n#include "{headers[2]}"\n')
+    (kernel,) = extract_features(path, include_dirs=[headers[1].parent])
+    assert kernel.headers == tuple(sorted(map(str, headers)))
+
+
+def test_a_part_lists_the_source_that_includes_it(write):
+    part = write("part.cl", with_prelude("opencl", FILL))
+    main = write("main.cl", '#define SIZE 7\n#include "part.cl"')
+    assert extract_features(part)[0].headers == extract_features(main)[0].headers == (str(main),)

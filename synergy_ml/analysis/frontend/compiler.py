@@ -94,11 +94,12 @@ def _translate(
     command: tools.Command, workspace: "Workspace", deadline: tools.Deadline
 ) -> Compiled:
     from synergy_ml.analysis.frontend.cuda import compile_cuda
+    from synergy_ml.analysis.frontend.host_code import instance_entries
     from synergy_ml.analysis.frontend.opencl import compile_opencl
     from synergy_ml.analysis.frontend.signatures import find_kernels
 
-    language, files = workspace.unit.language, []
-    translate = compile_cuda if language == "cuda" else compile_opencl
+    unit, files = workspace.unit, []
+    translate = compile_cuda if unit.language == "cuda" else compile_opencl
     ptx, source, repairs = translate(command, workspace, deadline)
 
     def rename(match: re.Match[str]) -> str:
@@ -110,8 +111,17 @@ def _translate(
         return f'{match[1]}"{files[-1][0]}"'
 
     ptx = re.sub(r'(\n\s*\.file\s+\d+\s+)("[^\n]*)', rename, ptx)
-    kernels, warnings = find_kernels(source, language, workspace.shown)
-    return Compiled(ptx, kernels, (*workspace.header_repairs(), *repairs), warnings, tuple(files))
+    kernels, warnings = find_kernels(source, unit.language, workspace.shown)
+    headers = sorted({str(path) for path in map(workspace.real_path, source.headers) if path})
+    return Compiled(
+        ptx,
+        kernels,
+        (*workspace.header_repairs(), *repairs),
+        warnings,
+        tuple(files),
+        (unit.name, *headers) if unit.folder else tuple(headers),
+        instance_entries(ptx, unit.instances),
+    )
 
 
 def _from_json(stored: dict[str, Any]) -> Compiled:
@@ -122,4 +132,6 @@ def _from_json(stored: dict[str, Any]) -> Compiled:
         tuple(map(tuple, stored["repairs"])),
         tuple(stored["warnings"]),
         tuple(map(tuple, stored["files"])),
+        tuple(stored["users_files"]),
+        tuple(map(tuple, stored["instances"])),
     )

@@ -8,7 +8,7 @@ import shutil
 
 from synergy_ml.analysis.frontend import tools
 from synergy_ml.analysis.frontend.diagnostics import Diagnostic, compile_error, parse_errors
-from synergy_ml.analysis.frontend.host_code import HostCode, instance_request
+from synergy_ml.analysis.frontend.host_code import HostCode, instance_requests
 from synergy_ml.analysis.frontend.preprocessed import Preprocessed
 from synergy_ml.analysis.frontend.unit import Repair
 from synergy_ml.analysis.frontend.workspace import Workspace
@@ -111,7 +111,7 @@ class _Compilation:
             source = self._preprocess("-include", workspace.add_prelude("cuda_prelude.h"))
         host = HostCode(source)
         for _ in range(_MOST_REPAIRS):
-            workspace.write("unit.cup", host.text() + instance_request(workspace.unit.instance))
+            workspace.write("unit.cup", host.text() + instance_requests(workspace.unit.instances))
             errors = self._nvcc("-ptx", "-lineinfo", "unit.cup", "-o", "out.ptx")
             if not errors:
                 return workspace.read("out.ptx"), source, self._repairs(host)
@@ -144,8 +144,9 @@ class _Compilation:
     def _failure(self, host: HostCode, errors: list[Diagnostic]) -> Exception:
         unit, first = self._workspace.unit, errors[0]
         if first.file == "--kernel":
+            instance = unit.instances[first.line - 1]
             return InputError(
-                f"{unit.name}: cannot instantiate {unit.instance} ({first.message[:200]}). "
+                f"{unit.name}: cannot instantiate {instance} ({first.message[:200]}). "
                 "Give --kernel the template's name with all its arguments."
             )
         complaint = compile_error(

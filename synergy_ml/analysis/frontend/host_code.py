@@ -1,6 +1,7 @@
 """Edits preprocessed CUDA so that its kernels compile although its host code does not."""
 
 import re
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from synergy_ml.analysis.frontend.diagnostics import Diagnostic
@@ -21,17 +22,29 @@ _TEMPLATE_USE = re.compile(
 _TEMPLATE_NAME = re.compile(r"\s*template\s*<[^(]*?(\w+)\s*\(")
 _DEFINED_BY_CUDA = re.compile(r"already been defined \(previous definition at line \d+ of (/.*)\)")
 _INSTANCE = re.compile(r"[\w:]+ *<[\w :,*&<>()+\-/.']*>")
+_REQUESTED = re.compile(r"\bsynergy_kernel_(\d+) = ([\w$]+)")
 _CODE_LINE = re.compile(r"^(?![ \t]*#)[^\n]+", re.MULTILINE)
 
 
-def instance_request(instance: str | None, file: str = "--kernel", line: int = 1) -> str:
-    """Host code that makes the compiler emit a kernel template's instance."""
-    if instance is None:
-        return ""
-    if not _INSTANCE.fullmatch(instance):
-        raise InputError(f"{instance!r} is not a template instance. Write it as in 'scale<float>'.")
-    name = f"synergy_{file.strip('-')}_{line}"
-    return f'\n# {line} "{file}"\nconst void *{name}() {{ return (const void *)&{instance}; }}\n'
+def instance_requests(instances: Iterable[str | None], file: str = "--kernel") -> str:
+    """Code that makes the compiler emit kernel templates' instances, each as a line of `file`."""
+    lines = []
+    for line, instance in enumerate(instances, start=1):
+        if instance is None:
+            continue
+        if not _INSTANCE.fullmatch(instance):
+            raise InputError(
+                f"{instance!r} is not a template instance. Write it as in 'scale<float>'."
+            )
+        variable = f"__attribute__((device)) const void *synergy_{file.strip('-')}_{line}"
+        lines.append(f'\n# {line} "{file}"\n{variable} = (const void *)&{instance};\n')
+    return "".join(lines)
+
+
+def instance_entries(ptx: str, instances: Sequence[str]) -> tuple[tuple[str, str], ...]:
+    """Each with its name in the PTX, which has default arguments spelt out, and no typedefs."""
+    entries = dict(_REQUESTED.findall(ptx)) if instances else {}
+    return tuple((each, entries.get(str(line), "")) for line, each in enumerate(instances, 1))
 
 
 class HostCode:
@@ -55,10 +68,8 @@ class HostCode:
             if start >= position:
                 parts += [self._source.text[position:start], self._edits[start, end]]
                 position = end
-        requests = (
-            instance_request(each, "--launch", n) for n, each in enumerate(self._instances, 1)
-        )
-        return "".join([*parts, self._source.text[position:], *requests])
+        requests = instance_requests(self._instances, "--launch")
+        return "".join([*parts, self._source.text[position:], requests])
 
     def place_in_users_code(self, error: Diagnostic) -> tuple[str, int] | None:
         places = (error.file, error.line), error.requested_at

@@ -42,6 +42,9 @@ class Preprocessed:
         markers = list(_MARKER.finditer(self.text))
         ends = [marker.start() + 1 for marker in markers[1:]] + [len(self.text)]
         self.files = {_unescaped(name) for name in {marker[2] for marker in markers}}
+        # A marker's flag 1 says that a file is entered, and 3 that it is one of the system's.
+        entered = {marker[2] for marker in markers if marker[3] == " 1"}
+        self.headers = {_unescaped(name) for name in entered if "/bin/../" not in name}
         is_users = {
             name: not _SYSTEM_FILE.match(name) for name in {marker[2] for marker in markers}
         }

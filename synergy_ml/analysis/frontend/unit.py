@@ -45,7 +45,7 @@ class Unit:
     language: str  # "cuda" or "opencl"
     text: str
     flags: Flags
-    instance: str | None = None  # a kernel template to instantiate, such as scale<float>
+    instances: tuple[str, ...] = ()  # kernel templates to instantiate, such as scale<float>
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,8 @@ class Compiled:
     repairs: tuple[Repair, ...] = ()
     warnings: tuple[str, ...] = ()
     files: tuple[tuple[str, str], ...] = ()  # users' names for the files that the PTX names
+    users_files: tuple[str, ...] = ()  # the source, if it is a file, and the user's own headers
+    instances: tuple[tuple[str, str], ...] = ()  # each of the unit's, with its name in the PTX
     declared_only: bool = False  # whether the kernels that `declarations` lacks are passed over
 
 

@@ -6,12 +6,12 @@ from collections import defaultdict
 from functools import cache, lru_cache
 from typing import Any
 
+from synergy_ml.analysis.ptx.matrices import product_flop
 from synergy_ml.analysis.ptx.opcodes import Opcode, Type
 from synergy_ml.base.folders import package_data
 
 Counts = dict[str, float]
 
-_SHAPE = re.compile(r"m(\d{1,4})n(\d{1,4})k(\d{1,4})")
 _FLOAT_WORK = ("float_add", "float_mul", "float_div")
 
 
@@ -46,9 +46,8 @@ def instruction_counts(opcode: Opcode) -> Counts:
         return {}
     lanes = opcode.type.lanes if features[0].startswith(("float_", "int_", "sf")) else 1
     counts: Counts = {feature: lanes for feature in features if feature != "other"}
-    if "tensor" in counts and (shape := _SHAPE.search(".".join(opcode.suffixes))):
-        threads = 128 if opcode.name == "wgmma" else 32
-        counts["tensor_flop"] = 2 * int(shape[1]) * int(shape[2]) * int(shape[3]) / threads
+    if "tensor" in counts and (product := product_flop(opcode)):
+        counts["tensor_flop"] = counts[f"tensor_{product[0]}"] = product[1]
     return _completed(counts, opcode.type)
 
 

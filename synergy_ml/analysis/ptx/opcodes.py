@@ -25,8 +25,9 @@ class Type:
 
 @dataclass(frozen=True, eq=False)
 class Opcode:
+    text: str
     name: str
-    suffixes: tuple[str, ...]
+    suffixes: tuple[str, ...]  # each without what follows its `::`
     types: tuple[Type, ...]
     spaces: tuple[str, ...]
     vector: int
@@ -59,7 +60,7 @@ def decode(opcode: str) -> Opcode:
     ]
     vectors = [int(suffix[1]) for suffix in suffixes if suffix in ("v2", "v4", "v8")]
     spaces = tuple(suffix for suffix in suffixes if suffix in _SPACES)
-    return Opcode(name, tuple(suffixes), tuple(types), spaces, vectors[0] if vectors else 1)
+    return Opcode(opcode, name, tuple(suffixes), tuple(types), spaces, vectors[0] if vectors else 1)
 
 
 @lru_cache(maxsize=4096)

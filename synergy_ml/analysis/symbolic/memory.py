@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 
+from synergy_ml.analysis.ptx.matrices import fragment_bytes
 from synergy_ml.analysis.ptx.opcodes import Opcode, elements
 from synergy_ml.analysis.ptx.parser import Instruction
 from synergy_ml.analysis.symbolic import indices
@@ -56,7 +57,7 @@ def add_accesses(
         loads = opcode.name == "ldmatrix"
         add(address, "shared", 4 * len(elements(instruction.operands[not loads])), loads, not loads)
     elif opcode.name == "wmma":
-        loads, size_bytes = "load" in opcode.suffixes, _fragment_bytes(opcode)
+        loads, size_bytes = "load" in opcode.suffixes, fragment_bytes(opcode)
         own_part = build.combine((address, 1), (indices.lane(build), size_bytes))
         add(own_part, opcode.space, size_bytes, loads, not loads)
     elif opcode.name == "cp" and len(opcode.spaces) == 2 and len(places) >= 2:
@@ -80,14 +81,6 @@ def _texel(
         last = max((at for at, name in enumerate(words) if is_used(name)), default=0)
         return build.extend(read(index[1]), 32, True), 4 << last.bit_length()
     return indices.thread_number(build), 4 if opcode.name in ("tex", "tld4") else opcode.size_bytes
-
-
-def _fragment_bytes(opcode: Opcode) -> int:
-    """One thread's share of the matrix that a warp loads or stores."""
-    shape = re.search(r"m(\d{1,3})n(\d{1,3})k(\d{1,3})", ".".join(opcode.suffixes))
-    m, n, k = map(int, shape.groups()) if shape else (16, 16, 16)
-    values = m * k if "a" in opcode.suffixes else n * k if "b" in opcode.suffixes else m * n
-    return max(1, values * opcode.type.bits // 8 // indices.WARP_THREADS)
 
 
 def _copy_bytes(instruction: Instruction, read: Callable[[str], Expr], work: Work) -> int:
