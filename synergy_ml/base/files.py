@@ -3,11 +3,14 @@
 import json
 import math
 import os
+import re
 import stat
-from collections.abc import Iterable, Mapping
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from synergy_ml.base.errors import InputError, SynergyError
 
@@ -33,19 +36,109 @@ def read_bytes(path: Path, limit_bytes: int | None = None) -> bytes:
     return b"".join(blocks)
 
 
-def check_output(path: Path, inputs: Iterable[Path] = ()) -> None:
-    """Refuse, before any long work, an output that cannot be written or would replace an input."""
+class OutputKind(Protocol):
+    """A kind of result, which can tell its own files from others."""
+
+    @property
+    def kind(self) -> str: ...
+
+    def describes(self, path: Path) -> bool: ...
+
+
+@dataclass(frozen=True)
+class MarkedKind:
+    kind: str
+    start: bytes  # a pattern that such a file starts with
+
+    def describes(self, path: Path) -> bool:
+        with path.open("rb") as file:
+            return bool(re.match(self.start, file.read(1 << 16), re.DOTALL))
+
+
+# As Matplotlib begins each format, so that a photograph or a paper is no plot.
+PLOT = MarkedKind(
+    "plot",
+    rb"\x89PNG.{,99}Software\0Matplotlib|<\?xml.{,999}<dc:title>Matplotlib|%PDF-1.4\n%\xac\xdc ",
+)
+PAGE = MarkedKind("report", rb"<!doctype html>.{,400}default-src 'none'; img-src data:")
+RESUMED = MarkedKind("table", b"")  # only added to, by a writer that checks it first
+
+
+def check_output(path: Path, kind: OutputKind, inputs: Iterable[Path] = ()) -> None:
+    """The one rule for outputs, to be applied before any long work.
+
+    A stream is appended to. An empty file, or one of the same kind of result, may be replaced,
+    unless it is an input. Any other is refused.
+    """
+    try:
+        if problem := _obstacle(path, kind, inputs):
+            raise InputError(f"{path}: {problem}")
+    except (OSError, RuntimeError) as error:  # RuntimeError: links in a loop
+        cause = getattr(error, "strerror", error)
+        raise InputError(f"{path}: cannot be written ({cause}). Name another file.") from None
+
+
+def check_outputs(*outputs: tuple[Path | None, OutputKind], inputs: Iterable[Path] = ()) -> None:
+    """All that were asked for, so that one bad name leaves none of them half done."""
+    inputs, asked = list(inputs), [(path, kind) for path, kind in outputs if path]
+    places = [os.path.realpath(path) for path, _ in asked]
+    for (path, kind), place in zip(asked, places, strict=True):
+        if places.count(place) > 1 and not is_stream(path):
+            raise InputError(f"{path}: is named for two outputs. Give each its own file.")
+        check_output(path, kind, inputs)
+
+
+def _obstacle(path: Path, kind: OutputKind, inputs: Iterable[Path]) -> str | None:
     if path.is_dir():
-        raise InputError(f"{path}: is a folder. Name a file to write.")
-    if path.exists() and any(other.exists() and path.samefile(other) for other in inputs):
-        raise InputError(f"{path}: is also an input. Name another file to write.")
-    if _is_stream(path):
-        return
+        return "is a folder. Name a file to write."
+    if path.is_file() and any(other.exists() and path.samefile(other) for other in inputs):
+        return "is also an input. Name another file to write."
+    if is_stream(path):
+        return None
+    if path.exists() and not (path.is_file() and (not path.stat().st_size or kind.describes(path))):
+        return f"exists, and is no synergy-ml {kind.kind} file. Name another file, or delete it."
     folder = path.resolve().parent
     if not folder.is_dir():
-        raise InputError(f"{path}: its folder does not exist. Create it, or name another file.")
+        return "its folder does not exist. Create it, or name another file."
     if not os.access(folder, os.W_OK):
-        raise InputError(f"{path}: its folder is not writable. Name a file elsewhere.")
+        return "its folder is not writable. Name a file elsewhere."
+    return None
+
+
+def is_stream(path: Path) -> bool:
+    """A pipe, a terminal, or a file that is reached through a descriptor, as by /dev/stdout."""
+    return path.is_char_device() or path.is_fifo() or _own_descriptor(path) is not None
+
+
+def _own_descriptor(path: Path) -> int | None:
+    """The descriptor that the path names, or standard output or error if it is the same file."""
+    named = re.fullmatch(r"/(?:dev|proc/self)/fd/([0-9]{1,9})", str(path))
+    for descriptor in [int(named[1])] if named else [1, 2]:
+        with suppress(OSError):
+            if os.path.samestat(path.stat(), os.fstat(descriptor)):
+                return descriptor
+    return None
+
+
+def open_to_append(path: Path) -> int:
+    """A new descriptor. One of our own is shared, or later output would overwrite this one's."""
+    descriptor = _own_descriptor(path)
+    if descriptor is None:
+        return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        stream.flush()
+    return os.dup(descriptor)
+
+
+def append(path: Path, content: str | bytes) -> None:
+    with _writing(path), os.fdopen(open_to_append(path), "ab") as file:
+        file.write(_encoded(content))
+
+
+def write_output(path: Path, kind: OutputKind, content: str | bytes) -> None:
+    """The rule again, since the file may have appeared while the work went on."""
+    check_output(path, kind)
+    write_atomically(path, content)
 
 
 def write_atomically(
@@ -53,21 +146,26 @@ def write_atomically(
 ) -> None:
     """Readers see the old file or the new one, never a part. A new file gets `mode` less umask.
 
-    Without `durable`, the write is quicker but may not survive a power cut.
+    Without `durable`, the write is quicker but may not survive a power cut. A stream is
+    appended to.
     """
-    data = content.encode(errors="surrogateescape") if isinstance(content, str) else content
-    try:
-        if _is_stream(path):
-            path.write_bytes(data)
+    with _writing(path):
+        if is_stream(path):
+            append(path, content)
         else:
-            _replace(path.resolve(), data, mode, durable)
+            _replace(path.resolve(), _encoded(content), mode, durable)
+
+
+def _encoded(content: str | bytes) -> bytes:
+    return content.encode(errors="surrogateescape") if isinstance(content, str) else content
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise SynergyError(f"{path}: cannot be written ({error.strerror}).") from None
-
-
-def _is_stream(path: Path) -> bool:
-    """Renaming over /dev/null or a pipe would destroy it."""
-    return path.is_char_device() or path.is_fifo()
 
 
 def _replace(path: Path, data: bytes, mode: int, durable: bool) -> None:
@@ -104,7 +202,18 @@ class JsonFormat:
         return json.dumps(document, indent=indent, separators=separators, allow_nan=False) + "\n"
 
     def write(self, path: Path, body: Mapping[str, Any], indent: int | None = None) -> None:
-        write_atomically(path, self.dumps(body, indent))
+        """As a user's output. Our own state is written with `write_atomically`."""
+        write_output(path, self, self.dumps(body, indent))
+
+    def describes(self, path: Path) -> bool:
+        """Whether the file is of this kind, in any version, and even if it was cut short."""
+        try:
+            return bool(json.loads(read_bytes(path, self.limit_mib << 20))["format"] == self._label)
+        except json.JSONDecodeError as error:
+            begins_so = re.match(rf'\s*{{\s*"format":\s*"{self._label}"', error.doc)
+            return bool(begins_so) and error.msg != "Extra data"  # as in a log
+        except (ValueError, RecursionError, LookupError, TypeError):
+            return False
 
     def read(self, path: Path) -> dict[str, Any]:
         """The document, of this version or an older one. `core.schemas` checks its other keys."""

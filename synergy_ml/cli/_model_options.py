@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from synergy_ml.base.errors import InputError
-from synergy_ml.base.files import check_output
+from synergy_ml.base import files
 
 ModelOption = Annotated[
     str,
@@ -36,18 +35,16 @@ HtmlOption = Annotated[
 ]
 
 
-def check_outputs(plot: Path | None, *others: Path | None, inputs: Iterable[Path]) -> None:
-    """Before any work, so that one bad name leaves none of the files half done."""
+def check_outputs(
+    plot: Path | None, html: Path | None, plan: Path | None = None, *, inputs: Iterable[Path]
+) -> None:
+    from synergy_ml.core.plans import PLAN_FORMAT
+
     if plot:
         from synergy_ml.report.plots import plot_format
 
         plot_format(plot)
-    inputs, seen = list(inputs), set()
-    for path in filter(None, (plot, *others)):
-        check_output(path, inputs)
-        if path.resolve() in seen:
-            raise InputError(f"{path}: is named for two outputs. Give each its own file.")
-        seen.add(path.resolve())
+    files.check_outputs((plot, files.PLOT), (html, files.PAGE), (plan, PLAN_FORMAT), inputs=inputs)
 
 
 def files_under(paths: Iterable[Path]) -> list[Path]:

@@ -28,7 +28,7 @@ def command(
     if not files:
         raise InputError(f"{paths[0]}: holds no results. Name the files that the ranks wrote.")
     if output:
-        check_output(output, files)
+        check_output(output, RESULT_FORMAT, files)
     job = job_document(map(read_rank_result, dict.fromkeys(files)))
     if output:
         RESULT_FORMAT.write(output, job, indent=2)

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from synergy_ml.base.errors import InputError
-from synergy_ml.base.files import check_output
+from synergy_ml.base.files import PLOT, check_outputs
 from synergy_ml.cli._idle_power import parse_idle_power
 from synergy_ml.cli._output import JsonFlag, show_progress
 from synergy_ml.cli._placement import IdlePowerOption, show
@@ -67,7 +67,9 @@ def command(
     ] = 0.5,
     output: Annotated[
         Path | None,
-        typer.Option("-o", "--output", metavar="DESIGNS.csv", help="Save what is measured."),
+        typer.Option(
+            "-o", "--output", metavar="DESIGNS.csv", help="The table to write, or to resume."
+        ),
     ] = None,
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draw the front: .png, .svg or .pdf.")
@@ -77,14 +79,14 @@ def command(
     """Find the fastest and the most efficient design, and the best split between devices."""
     from synergy_ml.report.plots import plot_format
     from synergy_ml.scheduling.designs.exploration import explore
+    from synergy_ml.scheduling.designs.record import DESIGN_TABLE
 
     if not vary and (len(words) > 1 or table):
         raise InputError("Give one table, or --vary NAME=VALUES and a command after --.")
     inputs = [*inputs_of(words, devices or []), *filter(None, (table, power_log))]
-    for path in filter(None, (output, plot)):
-        check_output(path, inputs)
     if plot:
         plot_format(plot)
+    check_outputs((output, DESIGN_TABLE), (plot, PLOT), inputs=inputs)
     with show_progress() as progress:
         found = explore(
             table if vary else words[0],

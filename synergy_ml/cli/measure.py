@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from synergy_ml.base.errors import InputError
-from synergy_ml.base.files import check_output
+from synergy_ml.base.files import check_outputs
 from synergy_ml.cli._idle_power import parse_idle_power
 from synergy_ml.cli._wrapping import (
     WRAPPER_SETTINGS,
@@ -60,9 +60,12 @@ def command(
 ) -> None:
     """Run a command and report its energy, as `time` reports its time."""
     with wrapping():
+        from synergy_ml.cluster.rank_results import RESULT_FORMAT
         from synergy_ml.commands.command import Options
+        from synergy_ml.commands.trace import TRACE
 
-        _check_files(output, trace, power_log, words or [], devices or [])
+        inputs = [*filter(None, [power_log]), *inputs_of(words or [], devices or [])]
+        check_outputs((output, RESULT_FORMAT), (trace, TRACE), inputs=inputs)
         idle_power_w = dict(map(parse_idle_power, idle_power or []))
         wall_meter = None
         if power_log:
@@ -84,12 +87,3 @@ def command(
             stdout=2 if as_json else 1,
         )
         raise run_and_report(words, options, output, as_json, own_gpu=own_gpu)
-
-
-def _check_files(
-    output: Path | None, trace: Path | None, log: Path | None, words: list[str], devices: list[str]
-) -> None:
-    for path in filter(None, (output, trace)):
-        check_output(path, [*filter(None, [log]), *inputs_of(words, devices)])
-    if output and trace and output.resolve() == trace.resolve():
-        raise InputError(f"{output}: is named for both the result and the trace. Rename one.")

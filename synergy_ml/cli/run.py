@@ -43,12 +43,15 @@ def command(
 ) -> None:
     """Run a command at a GPU clock or under a plan, measure it, and restore the clock after it."""
     with wrapping():
+        from synergy_ml.cluster.rank_results import RESULT_FORMAT
         from synergy_ml.commands.command import Options
 
         if (clock is None) == (plan is None):
             raise InputError("Give either --clock CORE[,MEM] or --plan PLAN.")
         if output:
-            check_output(output, [*inputs_of(words, devices or []), *filter(None, [plan])])
+            check_output(
+                output, RESULT_FORMAT, [*inputs_of(words, devices or []), *filter(None, [plan])]
+            )
         options = Options(
             devices=devices or (),
             clock_mhz=None if clock is None else parse_clock(clock),

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from synergy_ml.base.errors import InputError
-from synergy_ml.base.files import check_output
+from synergy_ml.base.files import PLOT, check_output
 from synergy_ml.cli._idle_power import parse_idle_power
 from synergy_ml.cli._output import JsonFlag
 from synergy_ml.cli._placement import IdlePowerOption, show
@@ -65,7 +65,7 @@ def command(
 
     if plot:
         plot_format(plot)
-        check_output(plot, [tasks])
+        check_output(plot, PLOT, [tasks])
     with _solver_silenced():
         found = schedule(
             tasks,

@@ -29,11 +29,12 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Fit a device's model to its sweep tables."""
+    from synergy_ml.modeling.model import MODEL_FORMAT
     from synergy_ml.modeling.training import train
     from synergy_ml.report.accuracy import print_card, verdicts
     from synergy_ml.report.predictions import model_line
 
-    check_output(output, files_under(tables))
+    check_output(output, MODEL_FORMAT, files_under(tables))
     with show_progress() as progress:
         model = train(
             tables,

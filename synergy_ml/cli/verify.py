@@ -42,7 +42,7 @@ def command(
     if clock and plan:
         raise InputError("Both --clock and --plan are given. Leave one out.")
     if output:
-        check_output(output, [*inputs_of(words, devices or []), *filter(None, [plan])])
+        check_output(output, _FORMAT, [*inputs_of(words, devices or []), *filter(None, [plan])])
     options = Options(
         devices=devices or (),
         clock_mhz=None if clock is None or clock.casefold() == "default" else parse_clock(clock),

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from synergy_ml.base.files import write_atomically
+from synergy_ml.base.files import is_stream, write_atomically
 from synergy_ml.base.launcher import Rank, own_rank, whole_job
 from synergy_ml.cluster.rank_results import RESULT_FORMAT, Document, RankResult, read_rank_result
 
@@ -77,8 +77,7 @@ def meeting_ranks(output: Path | None) -> Iterator[Meeting | None]:
     rank, meeting = own_rank(), None
     if rank:
         with suppress(OSError):
-            is_stream = output and output.exists() and not output.is_file()
-            meeting = Meeting(output.parent if output and not is_stream else Path(), rank)
+            meeting = Meeting(output.parent if output and not is_stream(output) else Path(), rank)
     try:
         yield meeting
     finally:

@@ -1,13 +1,19 @@
 """Writes each device's power over time, while the command runs."""
 
 import csv
+import io
 import warnings
+from collections.abc import Callable
 from itertools import pairwise
 from math import inf
 from pathlib import Path
 
-from synergy_ml.base.errors import SynergyWarning
+from synergy_ml.base.errors import SynergyError, SynergyWarning
+from synergy_ml.base.files import MarkedKind, append, write_atomically
 from synergy_ml.devices.meter import Meter
+
+_HEADER = "time_s,device,power_w\n"
+TRACE = MarkedKind("trace", _HEADER.encode())
 
 
 class Trace:
@@ -18,7 +24,7 @@ class Trace:
         self._start_s = start_s
         self._written_s = dict.fromkeys(meters, start_s - 1.0)
         self._failed = False
-        self._write([("time_s", "device", "power_w")], "w")
+        self._write(write_atomically, _HEADER)
 
     def catch_up(self) -> None:
         rows = []
@@ -29,15 +35,16 @@ class Trace:
                     power_w = (step.total_j - before.total_j) / (step.time_s - before.time_s)
                     cell = "" if step.fault else f"{power_w:.3f}"
                     rows.append((step.time_s - self._start_s, meter.device.id, cell))
-        self._write([(f"{time_s:.4f}", *rest) for time_s, *rest in sorted(rows)], "a")
+        text = io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
+        writer.writerows((f"{time_s:.4f}", *rest) for time_s, *rest in sorted(rows))
+        self._write(append, text.getvalue())
 
-    def _write(self, rows: list[tuple[str, ...]], mode: str) -> None:
+    def _write(self, write: Callable[[Path, str], None], text: str) -> None:
         if self._failed:
             return
         try:
-            with self._path.open(mode, newline="", errors="surrogateescape") as file:
-                csv.writer(file, lineterminator="\n").writerows(rows)
-        except OSError as error:
+            write(self._path, text)
+        except SynergyError as error:
             self._failed = True
-            message = f"{self._path}: cannot be written ({error.strerror}); the trace ends here."
-            warnings.warn(message, SynergyWarning, stacklevel=1)
+            warnings.warn(f"{error} The trace ends here.", SynergyWarning, stacklevel=1)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from synergy_ml.base.files import write_atomically
+from synergy_ml.base.files import PLOT, write_output
 from synergy_ml.base.text import printable
 from synergy_ml.report.plots import plot_format
 
@@ -30,7 +30,7 @@ def picture(path: Path, title: str, size_inches: tuple[float, float]) -> Iterato
         axes.spines[["top", "right"]].set_visible(False)
         yield axes
         figure.savefig(content, format=file_format, dpi=110)
-    write_atomically(path, content.getvalue())
+    write_output(path, PLOT, content.getvalue())
 
 
 def label(text: str, most: int) -> str:

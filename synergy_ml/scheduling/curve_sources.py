@@ -1,16 +1,14 @@
 """Where a device's curves come from: predictions, a plan, a model or a recorded sweep."""
 
-import json
 import os
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from synergy_ml.base.errors import InputError
 from synergy_ml.base.files import StrPath
 from synergy_ml.core.curves import Curve, Measurement, measured_curve
-from synergy_ml.core.plans import read_plan
+from synergy_ml.core.plans import PLAN_FORMAT, read_plan
 from synergy_ml.modeling.catalog import load_model
 from synergy_ml.modeling.model import Model
 from synergy_ml.modeling.prediction import Prediction
@@ -32,18 +30,12 @@ class Curves:
 def open_curves(source: CurveSource) -> Curves:
     if isinstance(source, str) and source.startswith(_REPLAY):
         return _replayed(Path(source.removeprefix(_REPLAY)).expanduser())
-    if isinstance(source, str | os.PathLike) and _is_plan(Path(source)):
+    if isinstance(source, str | os.PathLike) and PLAN_FORMAT.describes(Path(source)):
         entries = read_plan(Path(source)).entries
         return _by_name({each.name: each.curve for each in entries}, "predicted", str(source))
     if isinstance(source, str | os.PathLike | Model):
         return _probed(load_model(source))
     return _by_name({each.name: each.curve for each in source}, "predicted", "The predictions")
-
-
-def _is_plan(path: Path) -> bool:
-    with suppress(OSError, ValueError, AttributeError, RecursionError):
-        return bool(json.loads(path.read_bytes()).get("format") == "synergy-ml plan")
-    return False
 
 
 def _by_name(curves: dict[str, Curve], basis: str, label: str) -> Curves:

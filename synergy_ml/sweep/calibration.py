@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from synergy_ml.base.errors import InputError, SynergyError, SynergyWarning
-from synergy_ml.base.files import check_output
+from synergy_ml.base.files import RESUMED, check_output
 from synergy_ml.base.progress import Progress
 from synergy_ml.devices.device import Device
 from synergy_ml.devices.replay import ReplayGpu
@@ -88,7 +88,7 @@ def plan_replay(
     default_clock: tuple[int, int | None] | None = None,
 ) -> Calibration:
     table = device.table
-    check_output(path, table.paths)
+    check_output(path, RESUMED, table.paths)
     stated = table.default_setting(default_clock)[0] if default_clock else table.device.default
     clocks = device.clocks()
     if stated in clocks.settings:

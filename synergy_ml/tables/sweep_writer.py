@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Self
 
 from synergy_ml.base.errors import InputError, SynergyError, SynergyWarning
-from synergy_ml.base.files import check_output, read_bytes
+from synergy_ml.base.files import RESUMED, check_output, is_stream, open_to_append, read_bytes
 from synergy_ml.base.text import printable
 from synergy_ml.core.settings import Setting
 from synergy_ml.tables.facts import DeviceFacts, fact_lines
@@ -65,8 +65,8 @@ class Recorded:
 
 def read_recorded(path: Path, device: DeviceFacts) -> Recorded:
     """Changes nothing. Refuses a file that rows of this device cannot be added to."""
-    check_output(path)
-    content = read_bytes(path) if path.is_file() else b""
+    check_output(path, RESUMED)
+    content = read_bytes(path) if path.is_file() and not is_stream(path) else b""
     if _never_began(content):
         return Recorded()
     try:
@@ -131,8 +131,7 @@ class SweepWriter:
         before = b""
         try:
             if self._descriptor is None:
-                flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
-                self._descriptor = os.open(self._path, flags, 0o666)
+                self._descriptor = open_to_append(self._path)
                 before = self._take_up(self._descriptor)
             _write_whole(self._descriptor, before + self._line(row))
             # Measured rows also outlast a crash of the machine. Replayed ones come by the thousand.
@@ -152,7 +151,7 @@ class SweepWriter:
 
     def _take_up(self, descriptor: int) -> bytes:
         """Removes a line that was cut short. Returns what must precede the next row."""
-        if not self._path.is_file():
+        if is_stream(self._path):
             return self._head
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

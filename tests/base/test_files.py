@@ -48,7 +48,7 @@ def test_outputs_that_would_fail_or_destroy_an_input_are_refused(tmp_path):
     table.touch()
     for path, complaint in [(table, "also an input"), (tmp_path, "folder"), (table / "x", "exist")]:
         with pytest.raises(InputError, match=complaint):
-            check_output(path, [table])
+            check_output(path, NOTE, [table])
 
 
 def test_reading_stops_at_the_limit(tmp_path):

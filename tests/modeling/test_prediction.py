@@ -73,7 +73,7 @@ def test_a_plan_holds_the_choices_and_their_curves(cli, source, tmp_path):
 
 def test_bad_input_gets_status_2_and_leaves_the_output(cli, source, tmp_path):
     plan, misspelt = tmp_path / "plan", tmp_path / "misspelt.cl"
-    plan.write_text("old")
+    plan.write_text('{"format": "synergy-ml plan"}')
     misspelt.write_text(SOURCE.replace("PL_25", "MIN_EPD"))
     for arguments, complaint in [
         ((source, "--target", "FAST"), "MIN_ED2P"),
@@ -86,7 +86,7 @@ def test_bad_input_gets_status_2_and_leaves_the_output(cli, source, tmp_path):
     ]:
         result = cli("predict", *arguments, "--model", "v100", "-o", plan)
         assert (result.status, complaint in result.stderr) == (2, True), result.stderr
-    assert (plan.read_text(), source.read_text()) == ("old", SOURCE)
+    assert (plan.read_text(), source.read_text()) == ('{"format": "synergy-ml plan"}', SOURCE)
 
 
 def test_prediction_imports_no_heavy_library(source):

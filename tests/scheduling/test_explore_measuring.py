@@ -81,6 +81,33 @@ def test_a_command_gets_each_value_as_one_word(cli, tmp_path):
 
 
 @pytest.mark.usefixtures("no_sensors")
+def test_a_table_is_resumed_and_extended_but_not_by_another_command(cli, tmp_path):
+    log, saved = tmp_path / "log", tmp_path / "designs.csv"
+
+    def run(values, script='echo $1 >> "$0"'):
+        flags = ("--vary", f"n={values}", "--least-time", 0, "-o", saved, "--json")
+        return cli("explore", *flags, "--", "sh", "-c", script, log, "{n}")
+
+    run("1,auto")
+    first = saved.read_text()
+    assert len(run("1,2.5,auto").json["measured"]) == len(run("2.5").json["measured"]) == 3
+    assert log.read_text() == "1\nauto\n2.5\n"
+    both = saved.read_text()
+    assert both.startswith(first)
+    assert (run("4", "true").status, saved.read_text()) == (2, both)
+
+
+@pytest.mark.usefixtures("no_sensors")
+def test_a_table_of_the_first_release_takes_a_new_variable(tmp_path):
+    saved = tmp_path / "designs.csv"
+    figures = '"time_s","energy_j","operations","idle_w","whole_system","feasible","note"'
+    saved.write_text(f'"device","n",{figures}\n"system",1,9.0,"","","","no","yes","mine"')
+    found = explore(run=lambda n, m: None, vary={"n": [1], "m": [2]}, least_time_s=0, output=saved)
+    assert [each.parts[0].values for each in found.measured] == [{"n": 1}, {"n": 1, "m": 2}]
+    assert explore(saved).measured == found.measured
+
+
+@pytest.mark.usefixtures("no_sensors")
 def test_a_wall_meter_gives_the_energy(tmp_path):
     now_s = int(time.time())
     readings = "".join(f"{now_s + tick / 20},200\n" for tick in range(-20, 2000))

@@ -19,6 +19,7 @@ from synergy_ml.scheduling.designs.measuring import (
     list_designs,
     measure_designs,
 )
+from synergy_ml.scheduling.designs.record import DESIGN_TABLE, DesignRecord
 from synergy_ml.scheduling.designs.results import Design, Exploration, Part
 from synergy_ml.scheduling.designs.space import Family, families, node_idle_w
 from synergy_ml.scheduling.designs.splits import UNUSED, Teams
@@ -64,7 +65,7 @@ def explore(
     run, vary: measure every combination of `vary`'s values, by calling `run` with them as keywords,
         or by running it as a command with {name} filled in. These join the table's designs.
     device_ids, least_time_s, output: the sensors to read, how long to repeat a short design, and
-        where to save the measurements.
+        the table that keeps the measurements, which a later call resumes and extends.
     """
     objective = one_of(objective, OBJECTIVES, "an objective")
     operations = None if operations is None else positive(operations, "operations")
@@ -78,26 +79,24 @@ def explore(
         samples = read_designs(
             designs, variables=variables, whole_system=whole_system, power_log=log
         )
-    names = [
-        DEVICE,
-        *(vary or ()),
-        *dict.fromkeys(name for each in samples for name in each.values),
-    ]
+    record = None
+    if output:
+        inputs = [Path(each) for each in (designs, log) if isinstance(each, str | Path)]
+        check_output(Path(output), DESIGN_TABLE, inputs)
+        record = DesignRecord(Path(output))
+    known = [*samples, *(record.earlier if record else ())]
+    names = [DEVICE, *(vary or ()), *dict.fromkeys(name for each in known for name in each.values)]
     rules = parse_constraints(constraints, names)
     considered = _considered(consider or {}, names)
     idle_power(idle_power_w, list(idle_power_w or ()))  # refused before anything is measured
     notes: list[str] = []
     if run is not None and vary is not None:
-        if output:
-            check_output(
-                Path(output), [Path(p) for p in (designs, log) if isinstance(p, str | Path)]
-            )
         bench = Bench(
             sensors=[device_ids] if isinstance(device_ids, str | int) else device_ids,
             power_log=log,
             least_time_s=number(least_time_s, "least_time_s"),
             operations=operations,
-            output=None if output is None else Path(output),
+            record=record,
             progress=progress,
         )
         taken, notes = measure_designs(run, list_designs(vary, rules), bench)

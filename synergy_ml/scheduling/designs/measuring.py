@@ -1,5 +1,6 @@
 """Takes the measurements: runs a function or a command once for each design."""
 
+import hashlib
 import itertools
 import math
 import re
@@ -20,13 +21,13 @@ from synergy_ml.commands.panel import Panel, open_panel
 from synergy_ml.commands.wall_meter import WallMeter
 from synergy_ml.devices.lease import ClockLease
 from synergy_ml.scheduling.designs.constraints import Constraint
+from synergy_ml.scheduling.designs.record import DesignRecord
 from synergy_ml.scheduling.designs.table import (
     DEVICE,
     FIGURES,
     ONLY_DEVICE,
     Sample,
     Value,
-    write_designs,
 )
 from synergy_ml.scheduling.options import count, listing
 
@@ -45,7 +46,7 @@ class Bench:
     power_log: Path | None
     least_time_s: float
     operations: float | None
-    output: Path | None
+    record: DesignRecord | None
     progress: Progress
 
 
@@ -72,14 +73,17 @@ def list_designs(space: Space, constraints: Sequence[Constraint]) -> list[dict[s
 def measure_designs(
     run: Runnable, designs: Sequence[Mapping[str, Value]], bench: Bench
 ) -> tuple[list[Sample], list[str]]:
-    """The samples and notes. The output file is brought up to date after each design."""
+    """The samples, an earlier run's among them, and notes. Each is recorded as it is taken."""
     call = run if callable(run) else _command(run, designs[0])
-    samples: list[Sample] = []
+    record = bench.record
+    samples = list(record.earlier) if record else []
     with ExitStack() as stack:
         panel = stack.enter_context(open_panel(bench.sensors))
         lease = stack.enter_context(ClockLease())
         idle_w = math.nan if bench.power_log else _idle_w(panel, designs)
         notes = [] if bench.power_log else list(panel.notes)
+        if record:
+            designs = _still_to_do(designs, record, _digest(run, panel, bench), notes)
         pinned = None
         for done, design in enumerate(designs):
             bench.progress("Measuring designs", done, len(designs))
@@ -88,16 +92,36 @@ def measure_designs(
             if pinned and pinned[1] is None:
                 continue
             actual = {**design, _CLOCK: pinned[1]} if pinned and pinned[1] else design
+            if record and record.has(actual):
+                continue
             sample, remarks = _measure(call, actual, bench)
             samples.append(replace(sample, idle_w=idle_w))
             notes += remarks
-            if bench.output:
-                write_designs(bench.output, samples)
+            if record:
+                record.add(samples[-1])
     if not any(sample.feasible for sample in samples):
         raise SynergyError(
             " ".join(["No design could be measured.", *list(dict.fromkeys(notes))[-3:]])
         )
     return samples, list(dict.fromkeys(notes))
+
+
+def _still_to_do(
+    designs: Sequence[Mapping[str, Value]], record: DesignRecord, digest: str, notes: list[str]
+) -> list[Mapping[str, Value]]:
+    record.begin(digest)
+    if record.earlier:
+        notes.append(
+            f"{len(record.earlier)} design(s) are from an earlier run, in {record.path}. "
+            "Delete a row to have it measured again."
+        )
+    return [design for design in designs if not record.has(design)]
+
+
+def _digest(run: Runnable, panel: Panel, bench: Bench) -> str:
+    what = getattr(run, "__qualname__", type(run).__name__) if callable(run) else list(run)
+    sensors = "log" if bench.power_log else sorted(device.id for device in panel.devices)
+    return "run-" + hashlib.sha256(ascii((what, sensors)).encode()).hexdigest()[:12]
 
 
 def _measure(

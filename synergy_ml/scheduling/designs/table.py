@@ -1,7 +1,5 @@
 """The design table: a row for each design that was measured."""
 
-import csv
-import io
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -11,15 +9,15 @@ from statistics import fmean
 import numpy as np
 
 from synergy_ml.base.errors import InputError
-from synergy_ml.base.files import write_atomically
 from synergy_ml.core.curves import Floats
 from synergy_ml.devices.power_log import PowerLog
 from synergy_ml.scheduling.rows import Rows, open_rows, warn_of_lookalikes
 from synergy_ml.tables.numbers import means_unknown, parse_number
-from synergy_ml.tables.text_table import TextTable, guard_formula
+from synergy_ml.tables.text_table import TextTable
 
 Value = int | float | str
 DEVICE = "device"
+RUN = "run_digest"  # tells what was run, and which sensors read it
 ONLY_DEVICE = "system"  # the name, where a table has no column of devices
 
 _ALIASES = {
@@ -29,7 +27,7 @@ _ALIASES = {
     "operations": ("ops", "flops", "flop"),
     "note": ("notes", "comment", "comments"),
 }
-FIGURES = (*_ALIASES, DEVICE, "feasible", "whole_system", "idle_w", "power_log", "start_s")
+FIGURES = (*_ALIASES, DEVICE, "feasible", "whole_system", "idle_w", "power_log", "start_s", RUN)
 _YES, _NO = ("yes", "y", "true", "1"), ("no", "n", "false", "0")
 
 
@@ -83,18 +81,6 @@ def read_designs(
     ]
 
 
-def write_designs(path: Path, samples: Sequence[Sample]) -> None:
-    variables = list(dict.fromkeys(name for sample in samples for name in sample.values))
-    figures = ("time_s", "energy_j", "operations", "idle_w", "whole_system", "feasible", "note")
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
-    writer.writerow([DEVICE, *variables, *figures])
-    for sample in samples:
-        cells = [sample.device, *(sample.values.get(name, "") for name in variables)]
-        writer.writerow(map(_cell, [*cells, *(getattr(sample, name) for name in figures)]))
-    write_atomically(path, text.getvalue())
-
-
 def averaged(samples: Iterable[Sample]) -> list[Sample]:
     """Repeats become their mean. A design that failed once is infeasible."""
     repeats: dict[object, list[Sample]] = {}
@@ -119,12 +105,6 @@ def averaged(samples: Iterable[Sample]) -> list[Sample]:
 
 def as_value(number: float) -> int | float:
     return int(number) if number == int(number) else number
-
-
-def _cell(value: object) -> object:
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    return guard_formula(value) if isinstance(value, str) else "" if value != value else value
 
 
 def _variables(table: TextTable) -> list[str]:
