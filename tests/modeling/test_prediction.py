@@ -81,7 +81,7 @@ def test_bad_input_gets_status_2_and_leaves_the_output(cli, source, tmp_path):
         ((source, "--plot", tmp_path / "plot.txt"), ".png"),
         ((source, "--html", plan), "two outputs"),
         ((source, "--html", source), "also an input"),
-        ((source.parent, "--html", source), "also an input"),
+        ((source.parent, "--html", source), "is no synergy-ml report"),
         ((misspelt,), "misspelt.cl:2: 'MIN_EPD'"),
     ]:
         result = cli("predict", *arguments, "--model", "v100", "-o", plan)
