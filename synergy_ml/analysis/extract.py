@@ -28,6 +28,8 @@ from synergy_ml.analysis.frontend.unit import (
     define_lines,
     parse_architecture,
 )
+from synergy_ml.analysis.ptx.demangle import base_name
+from synergy_ml.analysis.ptx.short_names import WIDTH
 from synergy_ml.analysis.request import (
     Arguments,
     KernelNames,
@@ -317,7 +319,9 @@ def _no_such_kernel(name: str, found: list[Findings]) -> str:
     templates = {_template_name(each): each for findings in found for each in findings.templates}
     if name in templates:
         return _not_instantiated([templates[name]])
-    names = [each for findings in found for each in findings.all_names]
+    # Any shorter name of an instance would not do for --kernel.
+    known = (each for findings in found for each in findings.all_names)
+    names = [each if len(each) <= WIDTH else base_name(each) for each in known]
     names += [f"{each}<...>" for each in templates]
     return f"no kernel is named {name!r}. Choose from: {_listing(names)}."
 

@@ -10,6 +10,7 @@ from synergy_ml.analysis.kernel import argument_names, count_kernel
 from synergy_ml.analysis.limits import LimitError
 from synergy_ml.analysis.ptx.demangle import base_name, demangle
 from synergy_ml.analysis.ptx.parser import Function, PtxError, parse_modules
+from synergy_ml.analysis.ptx.short_names import short_names
 from synergy_ml.analysis.request import Launch, Request, argument_key
 from synergy_ml.analysis.selection import entries_named, launch_of
 from synergy_ml.base.errors import InputError
@@ -87,7 +88,7 @@ def _parameter_keys(
 def _count(
     name: str, entry: Function, names: tuple[str, ...], launches: list[Launch]
 ) -> KernelFeatures:
-    subject = f"{name}: kernel {demangle(entry.name).name}"
+    subject = f"{name}: kernel {short_names([entry.name])[entry.name]}"
     try:
         return count_kernel(entry, names, launch_of(launches, argument_names(entry, names)))
     except (LimitError, RecursionError) as error:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
-from synergy_ml.analysis.ptx.demangle import demangle
+from synergy_ml.analysis.ptx.demangle import demangle, readable
 from synergy_ml.analysis.request import Argument, Launch
 from synergy_ml.base.errors import InputError
 
@@ -18,7 +18,7 @@ def _spelling(name: str) -> str:
 def entries_named(wanted: str, entries: Iterable[str]) -> list[str]:
     """Of names in PTX. `wanted` may lack namespaces and template arguments."""
     spelling = _spelling(wanted)
-    names = {entry: _spelling(demangle(entry).name) for entry in entries}
+    names = {entry: _spelling(readable(demangle(entry).name)) for entry in entries}
     if "<" not in spelling:
         names = {entry: name.partition("<")[0] for entry, name in names.items()}
     exact = [entry for entry, name in names.items() if wanted == entry or spelling == name]

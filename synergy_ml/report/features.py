@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any, NamedTuple
 
+from synergy_ml.analysis.ptx.short_names import short_names
 from synergy_ml.base.text import printable
 from synergy_ml.core.features import (
     FURTHER_FEATURES,
@@ -53,9 +54,10 @@ def as_json(kernel: KernelFeatures, device: Device) -> dict[str, Any]:
 
 
 def print_features(kernels: Sequence[KernelFeatures], device: Device, explain: bool) -> None:
+    short = short_names(kernel.name for kernel in kernels)
     for kernel in kernels:
         target = f", target {kernel.target}" if kernel.target else ""
-        print(printable(f"{kernel.name}  ({_place(kernel)}{target})"))
+        print(printable(f"{short[kernel.name]}  ({_place(kernel)}{target})"))
         counts = kernel.per_thread
         rows = [[_number(counts[name]) for name in PAPER_FEATURES]]
         print_table(PAPER_FEATURES, rows, right=PAPER_FEATURES)
@@ -108,7 +110,7 @@ def _explain(kernel: KernelFeatures) -> None:
 def _loop_row(loop: LoopCount) -> list[str]:
     return [
         "  " * (loop.depth - 1) + _place(loop),
-        loop.function,
+        short_names([loop.function])[loop.function],
         _number(loop.trips * loop.unrolled),
         f"{_number(loop.trips)} × {loop.unrolled} unrolled" if loop.unrolled > 1 else "",
         "assumed" if loop.assumed else "derived",

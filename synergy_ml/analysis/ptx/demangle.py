@@ -8,6 +8,9 @@ from typing import NamedTuple
 
 _LIBRARIES = ("libstdc++.so.6", "libc++abi.so.1", "libc++abi.dylib")
 _LONGEST_NAME = 4096
+# In a mangled name: a reference back, a number, an enumerator's value, a bracket, or a length.
+_MANGLED_PART = re.compile(r"[ST][0-9A-Z]{0,3}_|L[a-z]n?(\d+)E|(L[NS])|([IE])|([1-9]\d{0,3})")
+_ENUMERATOR = re.compile(r"(?<=[E_])n?\d+E")
 
 
 class Signature(NamedTuple):
@@ -17,8 +20,7 @@ class Signature(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def demangle(symbol: str) -> Signature:
-    is_mangled = symbol.startswith("_Z") and len(symbol) <= _LONGEST_NAME
-    text = _demangler()(symbol) if is_mangled else None
+    text = _demangled(symbol)
     if not text or not text.endswith(")"):
         return Signature(symbol, ())
     opening = depth = 0
@@ -30,9 +32,43 @@ def demangle(symbol: str) -> Signature:
     return Signature(split_outside_brackets(name, " ")[-1], _types(text[opening + 1 : -1]))
 
 
+def readable(symbol: str) -> str:
+    """With its parameters. For a name too long for the demangler, as CUTLASS's are, an outline."""
+    return _demangled(symbol) or (_outline(symbol) if symbol.startswith("_Z") else symbol)
+
+
+def _demangled(symbol: str) -> str | None:
+    is_mangled = symbol.startswith("_Z") and len(symbol) <= _LONGEST_NAME
+    return _demangler()(symbol) if is_mangled else None
+
+
+def _outline(symbol: str) -> str:
+    """The function's name, with the names and numbers of all its arguments as one flat list."""
+    name: list[str] = []
+    arguments: list[str] = []
+    parts, position, in_enumerator = name, 2, False
+    while True:
+        if in_enumerator and (value := _ENUMERATOR.match(symbol, position)):
+            position, in_enumerator = value.end(), False
+        if not (match := _MANGLED_PART.search(symbol, position)):
+            break
+        position = match.end()
+        if match[4]:
+            parts.append(symbol[position : (position := position + int(match[4]))])
+            parts = parts if symbol[2] == "N" else arguments
+        elif match[1]:
+            arguments.append(match[1])
+        elif match[2]:
+            position, in_enumerator = position - 1, True
+        elif match[3]:
+            parts = arguments
+    named = "::".join(part for part in name if not part.startswith("_GLOBAL__N"))
+    return f"{named}<{', '.join(arguments)}>" if named else symbol
+
+
 def base_name(name: str) -> str:
     """`scale` for `tools::scale<float>`."""
-    return split_outside_brackets(name, ":")[-1].partition("<")[0]
+    return split_outside_brackets(readable(name), ":")[-1].partition("<")[0]
 
 
 def split_outside_brackets(text: str, separator: str) -> list[str]:
