@@ -14,7 +14,7 @@ from synergy_ml.analysis.frontend import project
 from synergy_ml.analysis.frontend.binaries import embedded_ptx
 from synergy_ml.analysis.frontend.compiler import compile_unit
 from synergy_ml.analysis.frontend.sources import (
-    Source,
+    SourceFile,
     find_sources,
     language_by_content,
     read_text,
@@ -53,7 +53,7 @@ _SUFFIXES = {"cuda": "cu", "opencl": "cl"}
 @dataclass(frozen=True)
 class Extraction:
     kernels: list[KernelFeatures]
-    failures: list[tuple[Source, SynergyError]]
+    failures: list[tuple[SourceFile, SynergyError]]
 
 
 def extract_features(
@@ -173,7 +173,7 @@ def _paths(paths: StrPath | Iterable[StrPath]) -> list[Path]:
     return [Path(paths)] if isinstance(paths, str | os.PathLike) else list(map(Path, paths))
 
 
-def _analyse_file(source: Source, request: Request) -> Findings:
+def _analyse_file(source: SourceFile, request: Request) -> Findings:
     path = source.path
     language = source.language or language_by_content(path)
     if language == "binary":

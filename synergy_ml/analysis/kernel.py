@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from synergy_ml.analysis.counting.gaps import Gaps
-from synergy_ml.analysis.counting.inputs import settle_inputs
-from synergy_ml.analysis.counting.tally import Tally
+from synergy_ml.analysis.counting.assumptions import AssumptionLog
+from synergy_ml.analysis.counting.inputs import complete_inputs
+from synergy_ml.analysis.counting.totals import LaunchCount
 from synergy_ml.analysis.counting.traffic import estimate_traffic
 from synergy_ml.analysis.ptx.demangle import demangle
 from synergy_ml.analysis.ptx.parser import Function
@@ -43,25 +43,25 @@ def count_kernel(kernel: Function, names: Sequence[str], launch: Launch) -> Kern
         name = (names[position] if names else "") or str(position)
         return f"{name}+{offset}" if offset else name
 
-    with np.errstate(all="ignore"):  # integers wrap, and lanes that a guard stops divide by zero
+    with np.errstate(all="ignore"):  # integers wrap, and samples that a guard stops divide by zero
         program = trace_kernel(kernel)
         given = _given_arguments(program, argument_names(kernel, names), launch)
-        inputs = settle_inputs(program, given, launch.grid, launch.block, kernel.block_size)
-        tally = Tally(inputs, Gaps(inputs, name_of))
-        tally.count_launch()
-        traffic = estimate_traffic(inputs, tally.streams, name_of)
+        inputs = complete_inputs(program, given, launch.grid, launch.block, kernel.block_size)
+        count = LaunchCount(inputs, AssumptionLog(inputs, name_of))
+        count.count_launch()
+        traffic = estimate_traffic(inputs, count.groups, name_of)
     if program.indices_read and traffic.footprint_bytes < 0.3 * traffic.requested_bytes:
-        tally.gaps.note_reuse(tally.streams[0].location)
+        count.assumed.note_reuse(count.groups[0].location)
     start, threads = kernel.body.start, inputs.threads
     return KernelFeatures(
         name=demangle(kernel.name).name,
         per_thread={
             feature: float(f"{total / threads:.{_SIGNIFICANT_DIGITS}g}")
-            for feature, total in tally.totals.items()
+            for feature, total in count.totals.items()
         },
         traffic=traffic,
-        assumptions=tally.gaps.assumptions(),
-        loops=tuple(tally.loops),
+        assumptions=count.assumed.assumptions(),
+        loops=tuple(count.loops),
         grid=launch.grid,
         block=launch.block,
         entry=kernel.name,

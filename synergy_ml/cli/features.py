@@ -44,7 +44,7 @@ def command(
     request = describe_request(kernel, options.parse_args(args), *sizes)
     with show_progress() as progress:
         extraction = extract_all(files, flags, request, progress)
-    device = report.Device(cache_mib * 2**20, multiprocessors)
+    device = report.DeviceSize(cache_mib * 2**20, multiprocessors)
     if as_json:
         errors = [
             {"file": str(source.path), "message": str(e)} for source, e in extraction.failures

@@ -17,14 +17,14 @@ from synergy_ml.core.features import (
 from synergy_ml.report.terminal import print_table
 
 
-class Device(NamedTuple):
+class DeviceSize(NamedTuple):
     """What the figures that depend on a device are given for."""
 
     cache_bytes: float
     multiprocessors: int
 
 
-def as_json(kernel: KernelFeatures, device: Device) -> dict[str, Any]:
+def as_json(kernel: KernelFeatures, device: DeviceSize) -> dict[str, Any]:
     traffic = kernel.traffic
     return {
         "name": kernel.name,
@@ -53,7 +53,7 @@ def as_json(kernel: KernelFeatures, device: Device) -> dict[str, Any]:
     }
 
 
-def print_features(kernels: Sequence[KernelFeatures], device: Device, explain: bool) -> None:
+def print_features(kernels: Sequence[KernelFeatures], device: DeviceSize, explain: bool) -> None:
     short = short_names(kernel.name for kernel in kernels)
     for kernel in kernels:
         target = f", target {kernel.target}" if kernel.target else ""
@@ -82,7 +82,7 @@ def assumption_line(assumption: Assumption) -> str:
     return f"Assumed at {_place(assumption)}: {assumption.message}{remedy}"
 
 
-def _traffic_line(kernel: KernelFeatures, device: Device) -> str:
+def _traffic_line(kernel: KernelFeatures, device: DeviceSize) -> str:
     traffic, intensity = kernel.traffic, kernel.arithmetic_intensity(device.cache_bytes)
     if intensity is None:
         return "No global memory traffic."

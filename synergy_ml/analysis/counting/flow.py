@@ -1,4 +1,4 @@
-"""How threads spread over the steps of a region."""
+"""How threads spread over the statements of a region."""
 
 from collections.abc import Iterator
 
@@ -6,48 +6,52 @@ import numpy as np
 
 from synergy_ml.analysis.counting.scope import Scope
 from synergy_ml.analysis.symbolic.expressions import Expr
-from synergy_ml.analysis.symbolic.operations import OPERATIONS, Lanes, from_float, to_float
-from synergy_ml.analysis.symbolic.program import Region, Step
+from synergy_ml.analysis.symbolic.operations import OPERATIONS, Values, from_float, to_float
+from synergy_ml.analysis.symbolic.program import Region, Statement
 
 
-def spread(region: Region, scope: Scope, entering: Lanes) -> Iterator[tuple[Step, Lanes]]:
-    """Each step that is reached, with the weight that each lane brings to it."""
-    inflow: dict[int | None, Lanes] = {next(iter(region.steps)): entering}
-    for node, step in region.steps.items():
+def reached(region: Region, scope: Scope, entering: Values) -> Iterator[tuple[Statement, Values]]:
+    """Each statement that is reached, with the weight that each sample brings to it."""
+    inflow: dict[int | None, Values] = {next(iter(region.statements)): entering}
+    for node, statement in region.statements.items():
         weights = inflow.pop(node, None)
         if weights is None:
             continue
-        yield step, weights
-        for edge in step.edges:
+        yield statement, weights
+        for edge in statement.edges:
             part = (
-                None if edge.target is None else passing(scope, edge.condition, weights, edge.lean)
+                None
+                if edge.target is None
+                else passing(scope, edge.condition, weights, edge.data_chance)
             )
             if part is not None:
                 inflow[edge.target] = inflow[edge.target] + part if edge.target in inflow else part
 
 
-def passing(scope: Scope, condition: Expr, weights: Lanes, lean: float = 0.5) -> Lanes | None:
+def passing(
+    scope: Scope, condition: Expr, weights: Values, data_chance: float = 0.5
+) -> Values | None:
     """The weights that meet a condition; None if none does."""
     if condition.op == "constant":
         return weights if condition.data else None
-    share = chance(scope, condition, lean)
+    share = chance(scope, condition, data_chance)
     if np.ndim(share) == 0 and share in (0, 1):
         return weights if share else None
     part = weights * share
     return part if part.any() else None
 
 
-def chance(scope: Scope, condition: Expr, lean: float, depth: int = 8) -> Lanes:
-    """0 or 1 where a condition is known. A test of data holds with the chance `lean`."""
+def chance(scope: Scope, condition: Expr, data_chance: float, depth: int = 8) -> Values:
+    """0 or 1 where a condition is known. A test of data holds with the chance `data_chance`."""
     if not condition.opaque:
         return scope.value(condition) != 0
     if depth and condition.op == "not":
-        return 1.0 - chance(scope, condition.args[0], 1 - lean, depth - 1)
+        return 1.0 - chance(scope, condition.args[0], 1 - data_chance, depth - 1)
     if depth and condition.op in ("and", "or"):
-        a, b = (1.0 * chance(scope, arg, lean, depth - 1) for arg in condition.args)
+        a, b = (1.0 * chance(scope, arg, data_chance, depth - 1) for arg in condition.args)
         return a * b if condition.op == "and" else a + b - a * b
     outcome = for_ordinary_data(condition)
-    return lean if outcome is None else float(outcome)
+    return data_chance if outcome is None else float(outcome)
 
 
 def for_ordinary_data(condition: Expr) -> bool | None:

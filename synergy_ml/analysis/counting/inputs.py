@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from synergy_ml.analysis.counting.flow import passing, spread
+from synergy_ml.analysis.counting.flow import passing, reached
 from synergy_ml.analysis.counting.sampling import fractions
 from synergy_ml.analysis.counting.scope import Scope
 from synergy_ml.analysis.symbolic.expressions import Expr
 from synergy_ml.analysis.symbolic.indices import EXTENT_OF
-from synergy_ml.analysis.symbolic.operations import Lanes, from_float
+from synergy_ml.analysis.symbolic.operations import Values, from_float
 from synergy_ml.analysis.symbolic.program import Program, Region, known_variables
 from synergy_ml.core.features import Dim3
 
@@ -40,11 +40,11 @@ class Inputs:
     def threads(self) -> int:
         return math.prod(self.extents("ntid")) * math.prod(self.extents("nctaid"))
 
-    def bindings(self) -> dict[Expr, Lanes]:
+    def bindings(self) -> dict[Expr, Values]:
         return {variable: np.int64(value) for variable, value in self.values.items()}
 
 
-def settle_inputs(
+def complete_inputs(
     program: Program,
     arguments: Mapping[Expr, int],
     grid: Dim3 | None,
@@ -124,8 +124,11 @@ def _fit_defaults_to_guards(inputs: Inputs) -> None:
     """Real launches cover their data, so move defaults until threads pass guards like `i < n`."""
     build = inputs.program.builder
     guarded = dict.fromkeys(EXTENT_OF, 0)  # the variables that guards compare with each index
-    for step in inputs.program.region.all_steps():
-        for condition in [*(e.condition for e in step.edges), *(w.condition for w in step.work)]:
+    for statement in inputs.program.region.all_statements():
+        for condition in [
+            *(e.condition for e in statement.edges),
+            *(w.condition for w in statement.effects),
+        ]:
             free = 0 if _is_equality(condition) else known_variables(condition)
             for index in guarded:
                 if any(free & build.variable(index, axis).free for axis in range(3)):
@@ -172,8 +175,8 @@ def _fit_one(inputs: Inputs, variable: Expr, candidates: list[int]) -> bool:
     bindings = inputs.bindings()
     bindings[variable] = np.repeat(np.array(candidates, np.int64), _TRIAL_THREADS)
     build = inputs.program.builder
-    for stream, (index, axis) in enumerate((i, axis) for axis in range(3) for i in EXTENT_OF):
-        places = np.tile(fractions(_TRIAL_THREADS, stream), len(candidates))
+    for sequence, (index, axis) in enumerate((i, axis) for axis in range(3) for i in EXTENT_OF):
+        places = np.tile(fractions(_TRIAL_THREADS, sequence), len(candidates))
         extent = bindings[build.variable(EXTENT_OF[index], axis)]
         bindings[build.variable(index, axis)] = (places * extent).astype(np.int64)
     bindings |= {v: np.int64(0) for name, v in build.variables.items() if name[0] == "iteration"}
@@ -184,14 +187,14 @@ def _fit_one(inputs: Inputs, variable: Expr, candidates: list[int]) -> bool:
     return inputs.values[variable] != present
 
 
-def _first_pass_work(region: Region, scope: Scope, entering: Lanes) -> Lanes:
-    """The instructions that each lane meets, if every loop makes one pass."""
+def _first_pass_work(region: Region, scope: Scope, entering: Values) -> Values:
+    """The instructions that each sample meets, if every loop makes one pass."""
     total = np.zeros(len(entering))
-    for step, weights in spread(region, scope, entering):
-        if step.loop:
-            total += _first_pass_work(step.loop.body, scope, weights)
-        for work in step.work:
-            if (part := passing(scope, work.condition, weights)) is not None:
-                total += part * work.counts.get("instructions", 0)
-                total += sum(_first_pass_work(callee, scope, part) for callee in work.calls)
+    for statement, weights in reached(region, scope, entering):
+        if statement.loop:
+            total += _first_pass_work(statement.loop.body, scope, weights)
+        for effects in statement.effects:
+            if (part := passing(scope, effects.condition, weights)) is not None:
+                total += part * effects.counts.get("instructions", 0)
+                total += sum(_first_pass_work(callee, scope, part) for callee in effects.calls)
     return total

@@ -6,29 +6,29 @@ from functools import cache
 
 import numpy as np
 
-from synergy_ml.analysis.symbolic.operations import Lanes
+from synergy_ml.analysis.symbolic.operations import Values
 
 _MOST_SAMPLES = 1024
 _PERIODS = np.array([1, 2, 6, 12, 60, 120, 240, 1680])
 
 
 @cache
-def _fractions(stream: int) -> Lanes:
+def _fractions(sequence: int) -> Values:
     # Steps of an irrational size spread evenly, and need no random generator.
     primes = (5, 2, 3, 7, 11, 13, 17, 19, 23, 29, 31, 37)
-    root = math.sqrt(primes[stream % len(primes)]) / 2 * (1 + stream // len(primes) / math.pi)
+    root = math.sqrt(primes[sequence % len(primes)]) / 2 * (1 + sequence // len(primes) / math.pi)
     return (0.5 + np.arange(1 << 12) * (0.5 + root)) % 1
 
 
-def fractions(count: int, stream: int) -> Lanes:
-    """Evenly spread numbers in [0, 1). Different streams are unrelated."""
-    known = _fractions(stream)
+def fractions(count: int, sequence: int) -> Values:
+    """Evenly spread numbers in [0, 1). Different sequences are unrelated."""
+    known = _fractions(sequence)
     if count <= len(known):
         return known[:count]
     return (0.5 + np.arange(count) * ((known[1] - known[0]) % 1)) % 1
 
 
-def stratify(totals: Lanes, samples: int, stream: int) -> tuple[Lanes, Lanes, Lanes]:
+def stratify(totals: Values, samples: int, sequence: int) -> tuple[Values, Values, Values]:
     """Up to `samples` indices below each total: the total's position, the index and its weight.
 
     Strata are finest at the start, and the first and last index stand alone, because that is where
@@ -44,8 +44,8 @@ def stratify(totals: Lanes, samples: int, stream: int) -> tuple[Lanes, Lanes, La
         spare_before = spare * (ranks / samples)
     edges = np.minimum(ranks + spare_before.astype(np.int64), totals[:, None])
     widths = np.diff(edges)
-    # Each stratum starts the sequence elsewhere, so that it does not beat with the lanes.
-    offsets = fractions(len(totals), stream)[:, None] + _scattered(samples)
+    # Each stratum starts the sequence elsewhere, so that it does not beat with the samples.
+    offsets = fractions(len(totals), sequence)[:, None] + _scattered(samples)
     if samples < _MOST_SAMPLES:
         indices = edges[:, :-1] + (offsets % 1 * widths).astype(np.int64)
     else:  # successive strata take successive remainders, so that `k % 3 == 0` comes out right
@@ -56,12 +56,12 @@ def stratify(totals: Lanes, samples: int, stream: int) -> tuple[Lanes, Lanes, La
     return owners, indices[owners, columns], widths[owners, columns].astype(float)
 
 
-def _scattered(count: int) -> Lanes:
+def _scattered(count: int) -> Values:
     return np.arange(count, dtype=float) ** 2 * math.e % 1
 
 
-def merge_alike(keys: Sequence[Lanes], weights: Lanes) -> tuple[Lanes, Lanes]:
-    """One lane for each combination of keys that has weight, with the sum of that weight."""
+def merge_alike(keys: Sequence[Values], weights: Values) -> tuple[Values, Values]:
+    """One sample for each combination of keys that has weight, with the sum of that weight."""
     active = np.flatnonzero(weights)
     varying = [key[active] for key in keys if key.ndim and len(key) > 1]
     if not varying:
@@ -73,7 +73,7 @@ def merge_alike(keys: Sequence[Lanes], weights: Lanes) -> tuple[Lanes, Lanes]:
     return active[first], np.bincount(group, weights[active])
 
 
-def split_index(index: Lanes, extents: Sequence[int]) -> tuple[Lanes, Lanes, Lanes]:
+def split_index(index: Values, extents: Sequence[int]) -> tuple[Values, Values, Values]:
     """x, y and z of a linear index."""
     if extents[1] * extents[2] == 1:
         return index, np.int64(0), np.int64(0)

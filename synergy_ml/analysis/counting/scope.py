@@ -1,11 +1,11 @@
-"""Evaluates expressions for many lanes at once. A lane is a thread in one pass of its loops."""
+"""Evaluates expressions for many samples at once. A sample is a thread in one pass of its loops."""
 
 from collections.abc import Iterable, Mapping
 
 import numpy as np
 
 from synergy_ml.analysis.symbolic.expressions import Expr, walk
-from synergy_ml.analysis.symbolic.operations import NEVER, OPERATIONS, Lanes
+from synergy_ml.analysis.symbolic.operations import NEVER, OPERATIONS, Values
 
 _STEPS = 66  # enough to shift a 64-bit value out
 _PERIOD = 60  # with which a variable is taken to repeat after those steps
@@ -15,18 +15,18 @@ _MEMO_BYTES = 256 << 20
 class Scope:
     """Gives values to some variables, and leaves the rest to its parent.
 
-    `pick` holds, for each lane, the parent's lane that it continues.
+    `pick` holds, for each sample, the parent's sample that it continues.
     """
 
     def __init__(
-        self, bindings: Mapping[Expr, Lanes], parent: "Scope | None" = None, pick: Lanes = None
+        self, bindings: Mapping[Expr, Values], parent: "Scope | None" = None, pick: Values = None
     ) -> None:
         self._bindings, self._parent, self._pick = bindings, parent, pick
         self._bound = sum(variable.free for variable in bindings)
-        self._memo: dict[Expr, Lanes] = dict(bindings)
+        self._memo: dict[Expr, Values] = dict(bindings)
         self._memo_bytes = 0
 
-    def value(self, root: Expr) -> Lanes:
+    def value(self, root: Expr) -> Values:
         if self._memo_bytes > _MEMO_BYTES:
             self._memo, self._memo_bytes = dict(self._bindings), 0
         memo, pending = self._memo, [root]
@@ -60,7 +60,7 @@ class Scope:
             for rows in map(self.value, histories)
         )
 
-    def _history(self, expr: Expr) -> Lanes:
+    def _history(self, expr: Expr) -> Values:
         """A variable's first values, a row for each pass, when its update has no closed form."""
         k, *variables = expr.data
         state = [self.value(first) for first in expr.args[: len(variables)]]
@@ -74,34 +74,34 @@ class Scope:
             rows.append(state[0])
         return np.stack(np.broadcast_arrays(*rows)).reshape(len(rows), -1)
 
-    def _search(self, expr: Expr) -> Lanes:
+    def _search(self, expr: Expr) -> Values:
         """The first pass in which a condition holds: tried in turn, then by bisection."""
         (k,), (condition,) = expr.data, expr.args
 
-        def holds(passes: Lanes) -> Lanes:
+        def holds(passes: Values) -> Values:
             return Scope({k: passes}, self).value(condition).astype(bool)
 
-        first: Lanes = np.int64(NEVER)
+        first: Values = np.int64(NEVER)
         for step in range(_STEPS):
             first = np.where((first == NEVER) & holds(np.int64(step)), step, first)[()]
             if np.all(first < NEVER):
                 return first
         if any(part.op == "recall" for part in walk([condition], k.free)):
             return first
-        low: Lanes = np.int64(_STEPS - 1)
+        low: Values = np.int64(_STEPS - 1)
         high = first
         for power in range(7, 41):
             found = (high == NEVER) & holds(np.int64(1 << power))
             high = np.where(found, 1 << power, high)
             low = np.where(high == NEVER, 1 << power, low)
-        while np.any(open_lanes := (high < NEVER) & (high - low > 1)):
+        while np.any(undecided := (high < NEVER) & (high - low > 1)):
             middle = (low + high) // 2
             found = holds(middle)
-            low, high = np.where(found, low, middle), np.where(open_lanes & found, middle, high)
+            low, high = np.where(found, low, middle), np.where(undecided & found, middle, high)
         return high[()]
 
 
-def _apply(expr: Expr, operands: list[Lanes]) -> Lanes:
+def _apply(expr: Expr, operands: list[Values]) -> Values:
     if expr.op == "symbol":
         return np.int64((1 << 62) + (expr.serial % (1 << 20) << 41))
     if expr.op == "recall":

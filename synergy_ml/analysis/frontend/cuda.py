@@ -97,11 +97,10 @@ class _Compilation:
         )
         errors = parse_errors(output) if status else []
         if "Unsupported gpu architecture" in output and self._workspace.unit.flags.arch:
-            raise InputError(
-                f"{self._workspace.unit.name}: {tools.last_words(output)}. Give another --arch."
-            )
+            problem = tools.first_error_line(output)
+            raise InputError(f"{self._workspace.unit.name}: {problem}. Give another --arch.")
         if status and not errors:
-            raise tools.ToolError(tools.last_words(output))
+            raise tools.ToolError(tools.first_error_line(output))
         return errors
 
     def run(self) -> tuple[str, Preprocessed, list[Repair]]:

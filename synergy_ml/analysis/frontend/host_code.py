@@ -86,7 +86,7 @@ class HostCode:
     def leave_out(self, errors: list[Diagnostic]) -> bool:
         """Drop the host code that the errors point at. False if device code is at fault."""
         changed = False
-        culprits: dict[int, tuple[Declaration, Diagnostic]] = {}
+        faulty: dict[int, tuple[Declaration, Diagnostic]] = {}
         for error in errors:
             file, number = error.requested_at or (error.file, error.line)
             if file == "--launch":
@@ -103,8 +103,8 @@ class HostCode:
             elif found and not on_host:
                 return False
             for each in on_host:
-                culprits.setdefault(id(each), (each, _clearest(error, errors)))
-        for declaration, error in culprits.values():
+                faulty.setdefault(id(each), (each, _clearest(error, errors)))
+        for declaration, error in faulty.values():
             changed |= self._drop(declaration, error)
         return changed
 

@@ -47,7 +47,7 @@ def compile_opencl(
             errors = parse_errors(output)
             if not errors or errors[0].file.endswith(prelude):
                 if not failures:
-                    raise tools.ToolError(tools.last_words(output))
+                    raise tools.ToolError(tools.first_error_line(output))
                 errors = failures[0]
                 break
             if (header := errors[-1].missing_header) and workspace.find_in_project(header):

@@ -25,14 +25,14 @@ _KERNEL_MARKS = {
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceFile:
     path: Path
     language: str | None  # None until its content says
     flags: Flags
     was_named: bool  # by the user, and not found in a folder or a database
 
 
-def find_sources(paths: Iterable[Path], flags: Flags) -> list[Source]:
+def find_sources(paths: Iterable[Path], flags: Flags) -> list[SourceFile]:
     @cache
     def database(path: Path | None) -> dict[Path, tuple[Flags, str | None]]:
         try:
@@ -41,15 +41,15 @@ def find_sources(paths: Iterable[Path], flags: Flags) -> list[Source]:
             warnings.warn(f"{error} It is ignored.", SynergyWarning, stacklevel=2)
             return {}
 
-    def source(path: Path, was_named: bool) -> Source:
+    def source(path: Path, was_named: bool) -> SourceFile:
         language = (_LANGUAGES | _ONLY_IF_NAMED).get(path.suffix.lower())
         entries = (
             database(compile_commands.nearest_compile_commands(path)) if language != "ptx" else {}
         )
         built_with, said = entries.get(path.resolve(), (Flags(), None))
-        return Source(path, language or said, built_with.then(flags), was_named)
+        return SourceFile(path, language or said, built_with.then(flags), was_named)
 
-    sources: dict[Path, Source] = {}
+    sources: dict[Path, SourceFile] = {}
     for path in paths:
         if path.is_dir():
             found = [source(each, was_named=False) for each in _walk(path)]
@@ -70,9 +70,9 @@ def _walk(top: Path) -> Iterator[Path]:
         yield from (path for path in paths if path.suffix.lower() in _LANGUAGES and path.is_file())
 
 
-def _listed(database: Path, flags: Flags) -> list[Source]:
+def _listed(database: Path, flags: Flags) -> list[SourceFile]:
     return [
-        Source(path, language, built_with.then(flags), was_named=False)
+        SourceFile(path, language, built_with.then(flags), was_named=False)
         for path, (built_with, said) in compile_commands.read_compile_commands(database).items()
         if (language := said or _LANGUAGES.get(path.suffix.lower()))
     ]

@@ -81,11 +81,11 @@ def version(command: Command) -> str:
     with tempfile.TemporaryDirectory(prefix="synergy-ml-") as folder:
         status, text = run([*command, "--version"], Path(folder), Deadline.start(command[0]))
     if status:
-        raise ToolError(last_words(text))
+        raise ToolError(first_error_line(text))
     return text
 
 
-def last_words(output: str) -> str:
+def first_error_line(output: str) -> str:
     lines = [line.strip() for line in output.splitlines() if line.strip()]
     telling = [line for line in lines if re.search(r"error|fatal", line, re.IGNORECASE)]
     return (telling or lines or ["no output"])[0][:300]

@@ -25,7 +25,7 @@ class Block:
     live_in: set[str] = field(default_factory=set)
     written: set[str] = field(default_factory=set)
     # Registers that keep their value from its end to their last use, and count as live no further.
-    settled: list[str] = field(default_factory=list)
+    final: list[str] = field(default_factory=list)
 
 
 @dataclass(eq=False)
@@ -119,10 +119,10 @@ class FlowGraph:
         # Special registers and variables' names are never written, so they need no tracking.
         for name in readers.keys() & last_writer.keys():
             pending = readers[name]
-            if home := self._settles_in(last_writer[name], pending):
+            if home := self._final_in(last_writer[name], pending):
                 for block in pending:
                     block.live_in.remove(name)
-                home.settled.append(name)
+                home.final.append(name)
                 if name in home.written:
                     continue
                 home.live_in.add(name)
@@ -136,7 +136,7 @@ class FlowGraph:
             if entries > LIVE_REGISTERS:
                 raise LimitError(f"its blocks hold over {LIVE_REGISTERS:,} live registers in all")
 
-    def _settles_in(self, last_writer: Block, readers: list[Block]) -> Block | None:
+    def _final_in(self, last_writer: Block, readers: list[Block]) -> Block | None:
         """A block between all writes and all reads, if that saves carrying the register far."""
         start = last_writer.order
         if readers[-1].order < start + _NEARBY_BLOCKS or readers[0].order <= start:

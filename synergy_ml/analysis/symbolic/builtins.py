@@ -10,7 +10,7 @@ from synergy_ml.analysis.symbolic import indices, semantics
 from synergy_ml.analysis.symbolic.expressions import Builder, Expr
 from synergy_ml.analysis.symbolic.frame import Fields
 from synergy_ml.analysis.symbolic.operations import from_float
-from synergy_ml.analysis.symbolic.program import Access, Gap, Work
+from synergy_ml.analysis.symbolic.program import Access, Effects, Unknown
 
 _ELEMENTS = {
     "double": ("f", 64),
@@ -60,9 +60,9 @@ _VECTOR_ACCESS = re.compile(r"v(load|store)a?(_half)?(\d{0,2})(?:_rt[ezpn])?")
 
 
 def call_builtin(
-    build: Builder, symbol: str, passed: list[Fields], work: Work, location: Location
+    build: Builder, symbol: str, passed: list[Fields], effects: Effects, location: Location
 ) -> Fields:
-    """Add a call of a function without a body to `work`, and return its result."""
+    """Add a call of a function without a body to `effects`, and return its result."""
     name, types = demangle(symbol)
     arguments = [fields.get(0, build.data) for fields in passed]
     name = name.removeprefix("__nv_")
@@ -71,16 +71,16 @@ def call_builtin(
     element = max(elements, key=lambda each: each.lanes)
     counts = builtin_counts(name, element)
     if counts is None:
-        work.count({"unknown": 1, "instructions": 1})
+        effects.count({"unknown": 1, "instructions": 1})
         message = f"the body of {name[:80]} is not in the PTX, so a call counts as one unknown"
-        work.gaps.append(Gap("unknown_call", message, location))
+        effects.unknowns.append(Unknown("unknown_call", message, location))
         return {}
-    work.count(counts)
+    effects.count(counts)
     if len(types) == len(arguments):
-        work.accesses += _accesses(build, name, types, arguments, location)
+        effects.accesses += _accesses(build, name, types, arguments, location)
     if "async_copy" in counts:
         message = "a work-group's copy is taken as one element for each work-item"
-        work.gaps.append(Gap("copy_size", message, location))
+        effects.unknowns.append(Unknown("copy_size", message, location))
     if name.startswith("get_"):
         return {0: _work_item(build, name, arguments)}
     if len(elements) != len(passed):

@@ -7,19 +7,19 @@ from synergy_ml.analysis.limits import KERNEL_INSTRUCTIONS, NESTING_DEPTH, Limit
 from synergy_ml.analysis.ptx.demangle import demangle
 from synergy_ml.analysis.ptx.flowgraph import Block, FlowGraph, NaturalLoop
 from synergy_ml.analysis.ptx.parser import Function, Location
+from synergy_ml.analysis.symbolic.branch_chances import set_branch_chances
 from synergy_ml.analysis.symbolic.builtins import call_builtin
 from synergy_ml.analysis.symbolic.expressions import Builder, Expr
 from synergy_ml.analysis.symbolic.floats import find_floats
 from synergy_ml.analysis.symbolic.frame import RESULT, Fields, Frame, ReadParameter
-from synergy_ml.analysis.symbolic.leaning import lean_into_work
-from synergy_ml.analysis.symbolic.loops import Way, close_loop
-from synergy_ml.analysis.symbolic.paths import Arrival, Paths, Registers
+from synergy_ml.analysis.symbolic.loops import Successor, close_loop
+from synergy_ml.analysis.symbolic.paths import IncomingEdge, Paths, Registers
 from synergy_ml.analysis.symbolic.pointers import find_pointers
-from synergy_ml.analysis.symbolic.program import Edge, Gap, Program, Region, Step, Work
+from synergy_ml.analysis.symbolic.program import Edge, Effects, Program, Region, Statement, Unknown
 from synergy_ml.analysis.symbolic.recurrences import solve_carried
 
 # Clang moves the body of an OpenCL kernel into a function of this name.
-_OPENCL_TWIN = "__clang_ocl_kern_imp_"
+_OPENCL_BODY_PREFIX = "__clang_ocl_kern_imp_"
 _TOO_LARGE = f"it has over {KERNEL_INSTRUCTIONS:,} instructions, calls included"
 
 
@@ -33,8 +33,8 @@ class _Pass:
 
     paths: Paths
     region: Region = field(default_factory=Region)
-    arrivals: dict[Block, list[Arrival]] = field(default_factory=lambda: defaultdict(list))
-    exits: list[tuple[Step, Way]] = field(default_factory=list)
+    incoming: dict[Block, list[IncomingEdge]] = field(default_factory=lambda: defaultdict(list))
+    exits: list[tuple[Statement, Successor]] = field(default_factory=list)
 
 
 class _Executor:
@@ -91,24 +91,26 @@ class _Executor:
         frame = Frame(self._build, function, parameter, self._call)
         walked = self._walk(frame, graph.nodes, None, {})
         self._calls.pop()
-        returns = walked.arrivals[graph.exit]
+        returns = walked.incoming[graph.exit]
         result = walked.paths.add(len(graph.blocks), returns, frame.results) if returns else {}
         return walked.region, {int(name.removeprefix(RESULT)): result[name] for name in result}
 
-    def _call(self, name: str, arguments: list[Fields], work: Work, location: Location) -> Fields:
+    def _call(
+        self, name: str, arguments: list[Fields], effects: Effects, location: Location
+    ) -> Fields:
         build, callee = self._build, self._kernel.module.functions.get(name)
         if name.startswith("%"):
-            work.count({"unknown": 1})
-            work.gaps.append(
-                Gap("unknown_call", "a call through a pointer counts as one unknown", location)
+            effects.count({"unknown": 1})
+            effects.unknowns.append(
+                Unknown("unknown_call", "a call through a pointer counts as one unknown", location)
             )
             return {}
         if callee is None:
-            work.count({"branch": -1, "instructions": -1})  # the driver's compiler inlines it
-            return call_builtin(build, name, arguments, work, location)
+            effects.count({"branch": -1, "instructions": -1})  # the driver's compiler inlines it
+            return call_builtin(build, name, arguments, effects, location)
         if callee in self._calls:
             message = f"{demangle(name).name} is recursive; only its first level is counted"
-            work.gaps.append(Gap("recursion", message, location))
+            effects.unknowns.append(Unknown("recursion", message, location))
             return {}
 
         def parameter(position: int, offset: int, _: str) -> Expr:
@@ -116,7 +118,7 @@ class _Executor:
             return fields.get(offset, build.data)
 
         region, result = self._function(callee, parameter)
-        work.calls.append(region)
+        effects.calls.append(region)
         return result
 
     def _walk(
@@ -126,60 +128,66 @@ class _Executor:
         members = set(nodes)
         for node in nodes:
             if node is not nodes[0]:
-                arrivals = (
-                    walked.arrivals.pop(node, []) if node.successors else walked.arrivals[node]
+                incoming = (
+                    walked.incoming.pop(node, []) if node.successors else walked.incoming[node]
                 )
-                if not arrivals:
+                if not incoming:
                     continue
-                registers = walked.paths.add(node.order, arrivals, node.live_in | frame.results)
+                registers = walked.paths.add(node.order, incoming, node.live_in | frame.results)
             if node.loop is not None and node.loop is not loop:
-                step, ways = self._loop(frame, node.loop, registers)
+                statement, successors = self._loop(frame, node.loop, registers)
             else:
-                step, ways = frame.run(node, registers)
-            walked.region.steps[node.order] = step
-            self._route(walked, node, step, ways, members, loop)
-        lean_into_work(walked.region, walked.paths.dominator, self._build.index_bits)
+                statement, successors = frame.run(node, registers)
+            walked.region.statements[node.order] = statement
+            self._route(walked, node, statement, successors, members, loop)
+        set_branch_chances(walked.region, walked.paths.dominator, self._build.index_bits)
         return walked
 
     def _route(
         self,
         walked: _Pass,
         node: Block,
-        step: Step,
-        ways: list[Way],
+        statement: Statement,
+        successors: list[Successor],
         members: set[Block],
         loop: NaturalLoop | None,
     ) -> None:
         build, header, staying = self._build, loop.header if loop else None, []
-        for way in ways:
-            if way.condition is build.false:
+        for successor in successors:
+            if successor.condition is build.false:
                 continue
-            if way.target is header or (way.target in members and way.target.order > node.order):
-                staying.append(way)
-            elif loop and way.target not in loop.blocks:
+            if successor.target is header or (
+                successor.target in members and successor.target.order > node.order
+            ):
+                staying.append(successor)
+            elif loop and successor.target not in loop.blocks:
                 reached = walked.paths.between(loop.header.order, node.order)
-                exit_way = Way(way.target, build.both(reached, way.condition), way.registers)
-                walked.exits.append((step, exit_way))
+                leaving = Successor(
+                    successor.target, build.both(reached, successor.condition), successor.registers
+                )
+                walked.exits.append((statement, leaving))
             else:
                 message = "a jump into the middle of a loop is taken as never made"
-                gap = Gap("control_flow", message, step.location)
-                step.work.append(Work(build.true, step.location, gaps=[gap]))
-        for way in staying:
+                unknown = Unknown("control_flow", message, statement.location)
+                statement.effects.append(
+                    Effects(build.true, statement.location, unknowns=[unknown])
+                )
+        for successor in staying:
             # Whether the loop is left here is settled by its trip count.
-            condition = way.condition if len(staying) > 1 else build.true
-            walked.arrivals[way.target].append(
-                Arrival(node.order, condition, way.registers, len(staying))
+            condition = successor.condition if len(staying) > 1 else build.true
+            walked.incoming[successor.target].append(
+                IncomingEdge(node.order, condition, successor.registers, len(staying))
             )
-            edge = Edge(condition, None if way.target is header else way.target.order)
+            edge = Edge(condition, None if successor.target is header else successor.target.order)
             if len(staying) > 2:
-                edge.lean = 1 / len(staying)
+                edge.data_chance = 1 / len(staying)
             elif any(_fails(other.target) for other in staying):
-                edge.lean = float(not _fails(way.target))
-            step.edges.append(edge)
+                edge.data_chance = float(not _fails(successor.target))
+            statement.edges.append(edge)
 
     def _loop(
         self, frame: Frame, shape: NaturalLoop, registers: Registers
-    ) -> tuple[Step, list[Way]]:
+    ) -> tuple[Statement, list[Successor]]:
         build = self._build
         self._loop_depth += 1
         self._check_limits()
@@ -192,15 +200,17 @@ class _Executor:
         }
         walked = self._walk(frame, shape.nodes, shape, registers | variables)
         self._loop_depth -= 1
-        repeats = walked.arrivals[shape.header]
+        repeats = walked.incoming[shape.header]
         after = max(block.order for block in shape.blocks) + 1
         updated = walked.paths.add(after, repeats, changing) if repeats else {}
         initial = {v: registers.get(name, build.data) for name, v in variables.items()}
         following = {v: updated.get(name, v) for name, v in variables.items()}
         carried = solve_carried(build, k, initial, following)
-        function = demangle(self._calls[-1].name.removeprefix(_OPENCL_TWIN)).name
-        loop, ways = close_loop(build, function, shape, walked.region, walked.exits, k, carried)
-        return Step(_loop_location(walked), loop=loop), ways
+        function = demangle(self._calls[-1].name.removeprefix(_OPENCL_BODY_PREFIX)).name
+        loop, successors = close_loop(
+            build, function, shape, walked.region, walked.exits, k, carried
+        )
+        return Statement(_loop_location(walked), loop=loop), successors
 
 
 def _fails(block: Block) -> bool:
@@ -212,6 +222,10 @@ def _fails(block: Block) -> bool:
 
 def _loop_location(walked: _Pass) -> Location:
     """Compilers give a loop's own test the line of its `for` or `while`."""
-    steps = [step for step, _ in walked.exits] or list(walked.region.steps.values())
-    last = steps[-1].location
-    return min((s.location for s in steps if s.location.file == last.file), key=lambda at: at.line)
+    statements = [statement for statement, _ in walked.exits] or list(
+        walked.region.statements.values()
+    )
+    last = statements[-1].location
+    return min(
+        (s.location for s in statements if s.location.file == last.file), key=lambda at: at.line
+    )

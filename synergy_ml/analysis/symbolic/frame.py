@@ -11,16 +11,16 @@ from synergy_ml.analysis.ptx.opcodes import Opcode, decode, elements, literal, s
 from synergy_ml.analysis.ptx.parser import Function, Instruction, Location
 from synergy_ml.analysis.symbolic import indices, semantics
 from synergy_ml.analysis.symbolic.expressions import Builder, Expr
-from synergy_ml.analysis.symbolic.loops import Way
+from synergy_ml.analysis.symbolic.loops import Successor
 from synergy_ml.analysis.symbolic.memory import add_accesses
 from synergy_ml.analysis.symbolic.paths import Registers
-from synergy_ml.analysis.symbolic.program import Gap, Step, Work
+from synergy_ml.analysis.symbolic.program import Effects, Statement, Unknown
 
 Fields = dict[int, Expr]  # a parameter's contents, by byte offset
 # Gives a parameter's field from its position, offset and type.
 ReadParameter = Callable[[int, int, str], Expr]
 # Adds a call of the named function to the work, and gives its result.
-Call = Callable[[str, list[Fields], Work, Location], Fields]
+Call = Callable[[str, list[Fields], Effects, Location], Fields]
 
 RESULT = "result "  # with an offset, names a register for a field of the function's result
 
@@ -33,26 +33,28 @@ class Frame:
         self.results: set[str] = set()  # the registers that hold the function's result
         self._passed: dict[str, Fields] = {}  # arguments and results of the call being made
         self._registers: Registers = {}
-        self._settled: Registers = {}
+        self._final: Registers = {}
 
-    def run(self, block: Block, registers: Registers) -> tuple[Step, list[Way]]:
+    def run(self, block: Block, registers: Registers) -> tuple[Statement, list[Successor]]:
         """Changes `registers` as the block does."""
         self._registers = registers
-        work: dict[Expr, Work] = {}
+        effects: dict[Expr, Effects] = {}
         location = Location(None, self._function.ptx_line)
         for instruction in block.instructions:
             location = instruction.location
             guard = self._read(instruction.guard) if instruction.guard else self._build.true
-            if guard not in work:
-                work[guard] = Work(guard, location)
-            self._execute(instruction, work[guard])
-        self._settled |= {name: registers[name] for name in block.settled if name in registers}
+            if guard not in effects:
+                effects[guard] = Effects(guard, location)
+            self._execute(instruction, effects[guard])
+        self._final |= {name: registers[name] for name in block.final if name in registers}
         if block.jump:
             location = block.jump.location
-            always = work.setdefault(self._build.true, Work(self._build.true, location))
+            always = effects.setdefault(self._build.true, Effects(self._build.true, location))
             always.count(instruction_counts(decode(block.jump.opcode)))
-        ways = zip(block.successors, self._jump_conditions(block), strict=False)
-        return Step(location, list(work.values())), [Way(*way, registers) for way in ways]
+        successors = zip(block.successors, self._jump_conditions(block), strict=False)
+        return Statement(location, list(effects.values())), [
+            Successor(*successor, registers) for successor in successors
+        ]
 
     def _jump_conditions(self, block: Block) -> list[Expr]:
         build, jump = self._build, block.jump
@@ -66,7 +68,7 @@ class Frame:
 
     def _read(self, operand: str) -> Expr:
         build = self._build
-        if value := self._registers.get(operand) or self._settled.get(operand):
+        if value := self._registers.get(operand) or self._final.get(operand):
             return value
         if (number := literal(operand)) is not None:
             return build.constant(number)
@@ -89,25 +91,25 @@ class Frame:
     def _mentions(self) -> Counter[str]:
         return Counter(re.findall(r"%[\w$]+", self._function.text))
 
-    def _execute(self, instruction: Instruction, work: Work) -> None:
+    def _execute(self, instruction: Instruction, effects: Effects) -> None:
         opcode, operands = decode(instruction.opcode), instruction.operands
         counts = instruction_counts(opcode)
-        work.count(counts)
+        effects.count(counts)
         if "unknown" in counts:
             message = (
                 f"instruction {instruction.opcode[:60]} is not in the table; counted as unknown"
             )
-            work.gaps.append(Gap("unknown_instruction", message, instruction.location))
+            effects.unknowns.append(Unknown("unknown_instruction", message, instruction.location))
         if not operands:
             return
         if opcode.name == "call":
-            self._make_call(instruction, work)
+            self._make_call(instruction, effects)
         elif opcode.space == "param" and opcode.name == "st":
             self._store_parameter(opcode, operands)
         else:
-            values = self._compute(opcode, instruction, work)
+            values = self._compute(opcode, instruction, effects)
             if opcode.has_result and operands[0][0] != "[":
-                self._write(elements(operands[0]), values, work.condition)
+                self._write(elements(operands[0]), values, effects.condition)
 
     def _write(self, names: list[str], values: list[Expr], guard: Expr) -> None:
         for index, name in enumerate(names):
@@ -116,12 +118,12 @@ class Frame:
                 value = self._build.select(guard, value, self._registers.get(name, value))
             self._registers[name] = value
 
-    def _compute(self, opcode: Opcode, instruction: Instruction, work: Work) -> list[Expr]:
+    def _compute(self, opcode: Opcode, instruction: Instruction, effects: Effects) -> list[Expr]:
         build, operands = self._build, instruction.operands
         if opcode.name == "ld" and opcode.space == "param":
             return self._load_parameter(opcode, operands[-1])
         if "[" in "".join(operands):
-            add_accesses(build, opcode, instruction, self._read, self._is_used, work)
+            add_accesses(build, opcode, instruction, self._read, self._is_used, effects)
             if opcode.name not in ("ld", "ldu") or opcode.type.kind == "f" or len(operands) < 2:
                 return []
             address = self._read(operands[1])
@@ -188,11 +190,13 @@ class Frame:
             else:
                 self._passed.setdefault(name, {})[at] = value
 
-    def _make_call(self, instruction: Instruction, work: Work) -> None:
+    def _make_call(self, instruction: Instruction, effects: Effects) -> None:
         operands = list(instruction.operands)
         receivers = elements(operands.pop(0)) if operands[0][0] == "(" else []
         names = elements(operands[1]) if operands[1:] and operands[1][0] == "(" else []
         arguments = [self._passed.get(name) or {0: self._read(name)} for name in names]
-        result = self._call(operands[0] if operands else "", arguments, work, instruction.location)
+        result = self._call(
+            operands[0] if operands else "", arguments, effects, instruction.location
+        )
         self._passed = dict.fromkeys(receivers, result)
-        self._write([name for name in receivers if name[0] == "%"], [], work.condition)
+        self._write([name for name in receivers if name[0] == "%"], [], effects.condition)

@@ -12,14 +12,14 @@ from synergy_ml.analysis.ptx.opcodes import decode
 from synergy_ml.analysis.symbolic.expressions import Builder, Expr, walk
 from synergy_ml.analysis.symbolic.operations import NEVER
 from synergy_ml.analysis.symbolic.paths import Registers
-from synergy_ml.analysis.symbolic.program import Loop, Region, Step
+from synergy_ml.analysis.symbolic.program import Loop, Region, Statement
 from synergy_ml.analysis.symbolic.recurrences import alternatives, first_pass
 
 DEFAULT_TRIPS = 32
 
 
 @dataclass
-class Way:
+class Successor:
     """One way out of a block or a loop."""
 
     target: Block
@@ -32,16 +32,16 @@ def close_loop(
     function: str,
     shape: NaturalLoop,
     body: Region,
-    exits: list[tuple[Step, Way]],
+    exits: list[tuple[Statement, Successor]],
     k: Expr,
     carried: Mapping[Expr, Expr],
-) -> tuple[Loop, list[Way]]:
+) -> tuple[Loop, list[Successor]]:
     """`carried` holds closed forms in `k`. An exit's condition is counted from the header."""
     slots = list(body.slots())
     closed = build.substitute((getattr(*slot) for slot in slots), carried)
     for (holder, attribute), expr in zip(slots, closed, strict=True):
         setattr(holder, attribute, expr)
-    conditions = build.substitute((way.condition for _, way in exits), carried)
+    conditions = build.substitute((successor.condition for _, successor in exits), carried)
     tests = [list(alternatives(build, condition)) for condition in conditions]
     firsts = [
         _earliest(build, [first_pass(build, t, k) for t in each if not t.opaque]) for each in tests
@@ -54,21 +54,21 @@ def close_loop(
     last = build.select(unbounded, build.constant(default_trips - 1), first)
     at_end = dict(zip(carried, build.substitute(carried.values(), {k: last}), strict=True))
 
-    ways, undecided = [], build.true
-    for (step, way), own_first in zip(exits, firsts, strict=True):
+    successors, undecided = [], build.true
+    for (statement, successor), own_first in zip(exits, firsts, strict=True):
         is_first = build.both(build.negate(unbounded), build.compare("eq", own_first, first))
-        taken = undecided if way is exits[-1][1] else build.both(undecided, is_first)
+        taken = undecided if successor is exits[-1][1] else build.both(undecided, is_first)
         undecided = build.both(undecided, build.negate(is_first))
         leaves_now = build.both(taken, build.compare("eq", k, last))
-        for edge in step.edges:
+        for edge in statement.edges:
             if edge.target is not None and _has_work(body, edge.target):
                 edge.condition = build.both(edge.condition, build.negate(leaves_now))
-        live = sorted(way.target.live_in & way.registers.keys())
-        values = build.substitute((way.registers[name] for name in live), at_end)
-        ways.append(Way(way.target, taken, dict(zip(live, values, strict=True))))
+        live = sorted(successor.target.live_in & successor.registers.keys())
+        values = build.substitute((successor.registers[name] for name in live), at_end)
+        successors.append(Successor(successor.target, taken, dict(zip(live, values, strict=True))))
     trips = build.combine((last, 1), plus=1)
     may_end_early = any(test.opaque for test in all_tests)
-    return Loop(function, body, k, trips, unbounded, may_end_early, unrolled), ways
+    return Loop(function, body, k, trips, unbounded, may_end_early, unrolled), successors
 
 
 def _earliest(build: Builder, passes: list[Expr]) -> Expr:
@@ -77,12 +77,12 @@ def _earliest(build: Builder, passes: list[Expr]) -> Expr:
 
 def _has_work(body: Region, node: int) -> bool:
     """False for the bare jump back that compilers put after a loop's test."""
-    step = body.steps[node]
-    goes_on = any(edge.target is not None for edge in step.edges)
-    features = {feature for work in step.work for feature in work.counts}
-    accesses = any(work.accesses or work.calls for work in step.work)
-    return bool(goes_on or step.loop or accesses or features - {"branch", "instructions"}) or (
-        sum(work.counts.get("instructions", 0) for work in step.work) > 1
+    statement = body.statements[node]
+    goes_on = any(edge.target is not None for edge in statement.edges)
+    features = {feature for effects in statement.effects for feature in effects.counts}
+    accesses = any(effects.accesses or effects.calls for effects in statement.effects)
+    return bool(goes_on or statement.loop or accesses or features - {"branch", "instructions"}) or (
+        sum(effects.counts.get("instructions", 0) for effects in statement.effects) > 1
     )
 
 

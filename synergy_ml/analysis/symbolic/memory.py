@@ -8,7 +8,7 @@ from synergy_ml.analysis.ptx.opcodes import Opcode, elements
 from synergy_ml.analysis.ptx.parser import Instruction
 from synergy_ml.analysis.symbolic import indices
 from synergy_ml.analysis.symbolic.expressions import Builder, Expr
-from synergy_ml.analysis.symbolic.program import Access, Gap, Work
+from synergy_ml.analysis.symbolic.program import Access, Effects, Unknown
 
 # Whether each reads and writes.
 _PLAIN = {
@@ -34,7 +34,7 @@ def add_accesses(
     instruction: Instruction,
     read: Callable[[str], Expr],
     is_used: Callable[[str], bool],
-    work: Work,
+    effects: Effects,
 ) -> None:
     """`read` gives the value of an operand, or the address of one in brackets."""
     places = [operand for operand in instruction.operands if operand[0] == "["]
@@ -42,7 +42,7 @@ def add_accesses(
         return
 
     def add(address: Expr, space: str | None, size_bytes: int, reads: bool, writes: bool) -> None:
-        work.accesses.append(
+        effects.accesses.append(
             Access(address, space, size_bytes, reads, writes, instruction.location)
         )
 
@@ -61,7 +61,7 @@ def add_accesses(
         own_part = build.combine((address, 1), (indices.lane(build), size_bytes))
         add(own_part, opcode.space, size_bytes, loads, not loads)
     elif opcode.name == "cp" and len(opcode.spaces) == 2 and len(places) >= 2:
-        size_bytes = _copy_bytes(instruction, read, work)
+        size_bytes = _copy_bytes(instruction, read, effects)
         add(address, opcode.spaces[0], size_bytes, False, True)
         add(read(places[1]), opcode.spaces[1], size_bytes, True, False)
 
@@ -83,11 +83,11 @@ def _texel(
     return indices.thread_number(build), 4 if opcode.name in ("tex", "tld4") else opcode.size_bytes
 
 
-def _copy_bytes(instruction: Instruction, read: Callable[[str], Expr], work: Work) -> int:
+def _copy_bytes(instruction: Instruction, read: Callable[[str], Expr], effects: Effects) -> int:
     size = instruction.operands[2] if len(instruction.operands) > 2 else "["
     size_bytes = read(size).number if size[0] != "[" else None
     if size_bytes is not None and 0 < size_bytes < 1 << 24:
         return size_bytes
     message = f"the size of a bulk copy is not in the PTX; taken as {_UNKNOWN_COPY_BYTES} bytes"
-    work.gaps.append(Gap("copy_size", message, instruction.location))
+    effects.unknowns.append(Unknown("copy_size", message, instruction.location))
     return _UNKNOWN_COPY_BYTES

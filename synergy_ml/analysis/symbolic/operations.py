@@ -1,4 +1,4 @@
-"""The arithmetic behind expressions, on NumPy scalars or arrays with one element for each lane.
+"""The arithmetic behind expressions, on NumPy scalars or arrays with one element for each sample.
 
 A value is an int64 whose bits above its type's width are arbitrary, or a truth value. A float is
 held as its bits, as in a register. Each function takes the expression's `data`, then its operands.
@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-Lanes = Any  # a NumPy scalar where all lanes agree, else an array
+Values = Any  # a NumPy scalar where all samples agree, else an array
 
 NEVER = 1 << 48  # the iteration at which a loop that does not end would leave
 DATA_RANGE = 1 << 31  # of the stand-ins for loaded values
 
 _RELATIONS = {name: getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
-_FLOAT_FUNCTIONS: dict[str, Callable[..., Lanes]] = {
+_FLOAT_FUNCTIONS: dict[str, Callable[..., Values]] = {
     "add": np.add,
     "sub": np.subtract,
     "mul": np.multiply,
@@ -45,49 +45,49 @@ _FLOAT_FUNCTIONS: dict[str, Callable[..., Lanes]] = {
 FLOAT_OPERATIONS = {name: getattr(call, "nin", 3) for name, call in _FLOAT_FUNCTIONS.items()}
 
 
-def extend(width: tuple[int, bool], value: Lanes) -> Lanes:
+def extend(width: tuple[int, bool], value: Values) -> Values:
     bits, signed = width
     if bits >= 64:
         return value
     return (value << (64 - bits)) >> (64 - bits) if signed else value & ((1 << bits) - 1)
 
 
-def to_float(bits: int, value: Lanes) -> Lanes:
+def to_float(bits: int, value: Values) -> Values:
     if bits == 64:
         return np.asarray(value, np.int64).view(np.float64)
     return np.asarray(value).astype(np.int32).view(np.float32).astype(np.float64)
 
 
-def from_float(bits: int, number: Lanes) -> Lanes:
+def from_float(bits: int, number: Values) -> Values:
     if bits == 64:
         return np.asarray(number, np.float64).view(np.int64)[()]
     return np.asarray(number, np.float32).view(np.int32).astype(np.int64)[()]
 
 
-def _sum(form: tuple[tuple[int, ...], int], *terms: Lanes) -> Lanes:
-    total: Lanes = np.int64(form[1])
+def _sum(form: tuple[tuple[int, ...], int], *terms: Values) -> Values:
+    total: Values = np.int64(form[1])
     for factor, term in zip(form[0], terms, strict=True):
         total = total + (term if factor == 1 else term * factor)
     return total
 
 
-def _unsigned(value: Lanes) -> Lanes:
+def _unsigned(value: Values) -> Values:
     return np.asarray(value, np.int64).view(np.uint64)
 
 
-def _divide(signed: bool, a: Lanes, b: Lanes) -> Lanes:
+def _divide(signed: bool, a: Values, b: Values) -> Values:
     if signed:
         return np.sign(a) * np.sign(b) * (np.abs(a) // np.abs(b))
     return (_unsigned(a) // _unsigned(b)).astype(np.int64)
 
 
-def _shift_right(signed: bool, value: Lanes, count: Lanes) -> Lanes:
+def _shift_right(signed: bool, value: Values, count: Values) -> Values:
     if signed:
         return value >> np.minimum(count, 63)
     return (_unsigned(value) >> _unsigned(count)).astype(np.int64)
 
 
-def _multiply_high(signed: bool, a: Lanes, b: Lanes) -> Lanes:
+def _multiply_high(signed: bool, a: Values, b: Values) -> Values:
     """The upper half of a 128-bit product, which compilers use to divide by a constant."""
     half, low_bits = np.uint64(32), np.uint64(0xFFFFFFFF)
     a1, a0, b1, b0 = (part for x in map(_unsigned, (a, b)) for part in (x >> half, x & low_bits))
@@ -96,7 +96,7 @@ def _multiply_high(signed: bool, a: Lanes, b: Lanes) -> Lanes:
     return high.astype(np.int64) - (b * (a < 0) + a * (b < 0) if signed else 0)
 
 
-def _compare(how: tuple[str, str, int], a: Lanes, b: Lanes) -> Lanes:
+def _compare(how: tuple[str, str, int], a: Values, b: Values) -> Values:
     relation, kind, bits = how
     if kind != "f":
         wide_unsigned = kind != "s" and bits == 64
@@ -108,12 +108,12 @@ def _compare(how: tuple[str, str, int], a: Lanes, b: Lanes) -> Lanes:
     return np.where(unordered, relation.endswith("u"), _RELATIONS[relation[:2]](a, b))[()]
 
 
-def _float(how: tuple[str, int], *operands: Lanes) -> Lanes:
+def _float(how: tuple[str, int], *operands: Values) -> Values:
     name, bits = how
     return from_float(bits, _FLOAT_FUNCTIONS[name](*(to_float(bits, x) for x in operands)))
 
 
-def _convert(bits: tuple[int | None, int | None], value: Lanes) -> Lanes:
+def _convert(bits: tuple[int | None, int | None], value: Values) -> Values:
     """Between floats of the given widths, or integers where the width is None."""
     number = value if bits[0] is None else to_float(bits[0], value)
     if bits[1] is None:
@@ -121,7 +121,7 @@ def _convert(bits: tuple[int | None, int | None], value: Lanes) -> Lanes:
     return from_float(bits[1], number)
 
 
-def _first_zero(bits: int, start: Lanes, step: Lanes) -> Lanes:
+def _first_zero(bits: int, start: Values, step: Values) -> Values:
     """The first k at which start + k·step is zero, with wrap-around."""
     step = extend((bits, True), step)
     distance = extend((bits, False), np.where(step < 0, start, -start))
@@ -129,27 +129,27 @@ def _first_zero(bits: int, start: Lanes, step: Lanes) -> Lanes:
     return np.minimum(np.where((k * np.abs(step) == distance) & (k >= 0), k, NEVER), NEVER)
 
 
-def _first_not_negative(bits: int, start: Lanes, step: Lanes) -> Lanes:
+def _first_not_negative(bits: int, start: Values, step: Values) -> Values:
     """The first k at which start + k·step is at least zero, given that start is not."""
     step = extend((bits, True), step)
     return np.minimum(np.where((step > 0) & (start < 0), -(start // step), NEVER), NEVER)
 
 
-def _select(_: None, condition: Lanes, a: Lanes, b: Lanes) -> Lanes:
+def _select(_: None, condition: Values, a: Values, b: Values) -> Values:
     return np.asarray(np.where(condition, a, b))[()]
 
 
-def _bit_length(_: None, value: Lanes) -> Lanes:
+def _bit_length(_: None, value: Values) -> Values:
     return np.where(value < 0, 64, np.frexp(value)[1]).astype(np.int64)
 
 
-def _scramble(_: None, address: Lanes) -> Lanes:
+def _scramble(_: None, address: Values) -> Values:
     """A stand-in for loaded data: the same for one address, scattered for different ones."""
     mixed = address * 0x2545F4914F6CDD1D
     return (((mixed ^ (mixed >> 29)) * 0x3C79AC492BA7B653) >> 30) & (DATA_RANGE - 1)
 
 
-OPERATIONS: dict[str, Callable[..., Lanes]] = {
+OPERATIONS: dict[str, Callable[..., Values]] = {
     "sum": _sum,
     "hold": lambda _, value: value,
     "pass_number": lambda _, value: value,

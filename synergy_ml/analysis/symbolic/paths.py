@@ -12,11 +12,11 @@ Registers = dict[str, Expr]
 
 
 @dataclass(frozen=True)
-class Arrival:
+class IncomingEdge:
     source: int
     condition: Expr  # given that the source is reached
     registers: Registers
-    ways: int = 1  # how many edges of the source stay in the region
+    siblings: int = 1  # how many edges of the source stay in the region
 
 
 class Paths:
@@ -31,22 +31,18 @@ class Paths:
         # always follows it, whatever the branches in between decide.
         self._flow = {entry: Fraction(1)}
 
-    def add(self, node: int, arrivals: list[Arrival], live: Set[str]) -> Registers:
-        above = self.dominator[node] = common_dominator(
-            (a.source for a in arrivals), self.dominator
-        )
-        self._flow[node] = sum((self._flow[a.source] / a.ways for a in arrivals), Fraction(0))
-        conditions = [
-            self._build.both(self.between(above, a.source), a.condition) for a in arrivals
-        ]
+    def add(self, node: int, edges: list[IncomingEdge], live: Set[str]) -> Registers:
+        above = self.dominator[node] = common_dominator((a.source for a in edges), self.dominator)
+        self._flow[node] = sum((self._flow[a.source] / a.siblings for a in edges), Fraction(0))
+        conditions = [self._build.both(self.between(above, a.source), a.condition) for a in edges]
         is_certain = self._flow[node] == self._flow[above]
         self._from_dominator[node] = (
             self._build.true if is_certain else reduce(self._build.either, conditions)
         )
-        last = arrivals[-1].registers
+        last = edges[-1].registers
         merged = {name: last[name] for name in last.keys() & live}
-        for arrival, condition in zip(arrivals[-2::-1], conditions[-2::-1], strict=True):
-            incoming = arrival.registers
+        for edge, condition in zip(edges[-2::-1], conditions[-2::-1], strict=True):
+            incoming = edge.registers
             differing = [n for n in incoming.keys() & live if incoming[n] is not merged.get(n)]
             for name in sorted(differing):  # so that expressions are numbered alike in every run
                 value = incoming[name]

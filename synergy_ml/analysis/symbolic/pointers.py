@@ -33,8 +33,8 @@ def find_pointers(
         declared = kernel.parameters[position]
         if declared.space or (types[position].endswith("*") and not declared.is_aggregate):
             pointers[variable] = declared.space or "global"
-    for step in region.all_steps():
-        for access in (access for work in step.work for access in work.accesses):
+    for statement in region.all_statements():
+        for access in (access for effects in statement.effects for access in effects.accesses):
             terms = list(bases(access.address))
             if not any(term in pointers or term.op == "symbol" for term in terms):
                 wide = [term for term in terms if arguments.get(term, "").endswith("64")]

@@ -9,7 +9,7 @@ from synergy_ml.analysis.ptx.parser import Location
 from synergy_ml.analysis.symbolic.expressions import Builder, Expr
 
 
-class Gap(NamedTuple):
+class Unknown(NamedTuple):
     """Something that the PTX leaves open, to be reported if a thread gets there."""
 
     kind: str
@@ -28,15 +28,15 @@ class Access:
 
 
 @dataclass(eq=False)
-class Work:
-    """What the threads of one step do where `condition` holds."""
+class Effects:
+    """What the threads of one statement do where `condition` holds."""
 
     condition: Expr
     location: Location
     counts: Counts = field(default_factory=dict)
     accesses: list[Access] = field(default_factory=list)
     calls: list["Region"] = field(default_factory=list)
-    gaps: list[Gap] = field(default_factory=list)
+    unknowns: list[Unknown] = field(default_factory=list)
 
     def count(self, counts: Counts) -> None:
         for feature, count in counts.items():
@@ -46,43 +46,43 @@ class Work:
 @dataclass(eq=False)
 class Edge:
     condition: Expr
-    target: int | None = None  # a step of the same region; None for one that leaves or repeats it
-    lean: float = 0.5  # the chance to take for a condition that depends on data
+    target: int | None = None  # a statement of its region; None for one that leaves or repeats it
+    data_chance: float = 0.5  # the chance to take for a condition that depends on data
 
 
 @dataclass(eq=False)
-class Step:
+class Statement:
     """A basic block or a whole loop."""
 
     location: Location
-    work: list[Work] = field(default_factory=list)
+    effects: list[Effects] = field(default_factory=list)
     loop: "Loop | None" = None
     edges: list[Edge] = field(default_factory=list)
 
 
 @dataclass(eq=False)
 class Region:
-    steps: dict[int, Step] = field(default_factory=dict)  # in topological order
+    statements: dict[int, Statement] = field(default_factory=dict)  # in topological order
 
-    def all_steps(self) -> Iterator[Step]:
-        """Its own steps and those of the loops and calls within."""
-        for step in self.steps.values():
-            yield step
-            if step.loop:
-                yield from step.loop.body.all_steps()
-            for work in step.work:
-                for callee in work.calls:
-                    yield from callee.all_steps()
+    def all_statements(self) -> Iterator[Statement]:
+        """Its own statements and those of the loops and calls within."""
+        for statement in self.statements.values():
+            yield statement
+            if statement.loop:
+                yield from statement.loop.body.all_statements()
+            for effects in statement.effects:
+                for callee in effects.calls:
+                    yield from callee.all_statements()
 
     def slots(self, addresses: bool = True) -> Iterator[tuple[object, str]]:
         """Each place within that holds an expression, as an object and an attribute's name."""
-        for step in self.all_steps():
-            for holder in (*step.edges, *step.work):
+        for statement in self.all_statements():
+            for holder in (*statement.edges, *statement.effects):
                 yield holder, "condition"
-            if step.loop:
-                yield from ((step.loop, "trips"), (step.loop, "unbounded"))
-            for work in step.work if addresses else ():
-                yield from ((access, "address") for access in work.accesses)
+            if statement.loop:
+                yield from ((statement.loop, "trips"), (statement.loop, "unbounded"))
+            for effects in statement.effects if addresses else ():
+                yield from ((access, "address") for access in effects.accesses)
 
     def control_variables(self) -> int:
         """The variables that decide what is executed, as the bits of `Expr.free`."""

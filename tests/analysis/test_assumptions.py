@@ -38,7 +38,7 @@ KERNEL void stencil(GLOBAL float *x, int n, int radius) {
 """
 
 
-def gaps(kernel):
+def assumed(kernel):
     return {(each.kind, each.line, each.flag) for each in kernel.assumptions}
 
 
@@ -46,7 +46,7 @@ def test_without_a_launch_every_thread_passes_its_guard(language):
     kernels = analyse(language, SOURCE)
     assert kernels["guarded"].per_thread["gl_access"] == 2
     assert kernels["stencil"].per_thread["gl_access"] == pytest.approx(1, rel=0.05)
-    assert gaps(kernels["guarded"]) == {
+    assert assumed(kernels["guarded"]) == {
         ("argument", 2, "--arg n=VALUE"),
         ("launch", 2, "--grid X[,Y,Z]"),
         ("launch", 2, "--block X[,Y,Z]"),
@@ -62,7 +62,7 @@ def test_what_is_missing_is_fitted_to_what_is_given(language, given):
 def test_a_missing_bound_names_its_flag(language):
     kernel = analyse(language, SOURCE)["repeated"]
     assert kernel.per_thread["float_mul"] == DEFAULT_INTEGER
-    assert gaps(kernel) == {("trip_count", 6, "--arg steps=VALUE")}
+    assert assumed(kernel) == {("trip_count", 6, "--arg steps=VALUE")}
     assert str(DEFAULT_INTEGER) in kernel.assumptions[0].message
     assert all(loop.assumed for loop in kernel.loops)
 
@@ -70,7 +70,7 @@ def test_a_missing_bound_names_its_flag(language):
 def test_a_loop_bounded_by_data_runs_a_stated_number_of_times(language):
     kernel = analyse(language, SOURCE)["rows"]
     assert DEFAULT_TRIPS <= kernel.per_thread["float_mul"] <= DEFAULT_TRIPS + 3
-    assert ("trip_count", 11, None) in gaps(kernel)
+    assert ("trip_count", 11, None) in assumed(kernel)
 
 
 @pytest.mark.parametrize(
@@ -91,21 +91,21 @@ def test_an_unrolled_loop_is_not_taken_for_its_own_remainder(language, loop):
 def test_a_loop_that_data_may_end_runs_to_its_bound(language):
     kernel = analyse(language, SOURCE, args={"n": 501}, grid=1, block=1)["converging"]
     assert 250 <= kernel.per_thread["float_mul"] <= 501
-    assert ("trip_count", 16, None) in gaps(kernel)
+    assert ("trip_count", 16, None) in assumed(kernel)
 
 
 def test_a_branch_on_data_goes_both_ways(language):
     kernel = analyse(language, SOURCE)["positive"]
     assert kernel.per_thread["gl_access"] == 1.5
-    assert gaps(kernel) == {("branch", 20, None)}
+    assert assumed(kernel) == {("branch", 20, None)}
 
 
 def test_a_counter_that_is_followed_only_at_first_is_reported(language):
     text = """KERNEL void k(GLOBAL volatile float *x, int n, int every) { int c = 0;
         for (int j = 0; j < n; j++) if (++c == every) { c = 0; x[0] = 1; } }"""
     ring, rare = (analyse(language, text, args={"n": 1200, "every": e})["k"] for e in (3, 401))
-    assert (ring.per_thread["gl_access"], gaps(ring)) == (400, set())
-    assert gaps(rare) == {("branch", 2, None)}
+    assert (ring.per_thread["gl_access"], assumed(ring)) == (400, set())
+    assert assumed(rare) == {("branch", 2, None)}
 
 
 def test_defaults_leave_a_kernel_its_work(language):
@@ -133,11 +133,11 @@ def test_threads_lie_within_a_bound_that_memory_holds(language, guard, share):
     text = f"KERNEL void k(GLOBAL float *x, GLOBAL int *n) {{ if ({guard}) return; x[GID] *= 3; }}"
     kernel = analyse(language, text)["k"]
     assert kernel.per_thread["float_mul"] == share
-    assert ("branch", 1, None) in gaps(kernel)
+    assert ("branch", 1, None) in assumed(kernel)
 
 
 def test_recursion_is_reported(language):
-    assert ("recursion", 23, None) in gaps(analyse(language, SOURCE)["recursive"])
+    assert ("recursion", 23, None) in assumed(analyse(language, SOURCE)["recursive"])
 
 
 def test_a_loop_that_would_never_end_is_reported():
@@ -145,7 +145,7 @@ def test_a_loop_that_would_never_end_is_reported():
         .entry k() { mov.u32 %i, 0;
         again: add.s32 %i, %i, 2; setp.ne.s32 %p, %i, 501; @%p bra again; }"""
     (kernel,) = analyse_source(ptx, "ptx")
-    assert gaps(kernel) == {("trip_count", 3, None)}
+    assert assumed(kernel) == {("trip_count", 3, None)}
     assert kernel.per_thread["int_add"] == DEFAULT_TRIPS
 
 

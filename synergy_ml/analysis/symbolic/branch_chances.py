@@ -7,22 +7,26 @@ from synergy_ml.analysis.symbolic.expressions import Expr, walk
 from synergy_ml.analysis.symbolic.program import Region
 
 
-def lean_into_work(region: Region, dominator: Mapping[int, int], index_bits: int) -> None:
+def set_branch_chances(region: Region, dominator: Mapping[int, int], index_bits: int) -> None:
     """Threads lie within bounds that memory holds. A loop with a default trip count is entered,
     since the tests before it read the same data."""
-    steps = region.steps
-    leads_to_loop = {n for n, step in steps.items() if step.loop and step.loop.unbounded.number}
-    for node in reversed(steps):
+    statements = region.statements
+    leads_to_loop = {
+        n
+        for n, statement in statements.items()
+        if statement.loop and statement.loop.unbounded.number
+    }
+    for node in reversed(statements):
         if node in leads_to_loop and node in dominator:
             leads_to_loop.add(dominator[node])
-    entries = Counter(edge.target for step in steps.values() for edge in step.edges)
-    for step in (step for step in steps.values() if len(step.edges) == 2):
-        into = [edge for edge in step.edges if entries[edge.target] == 1]
+    entries = Counter(edge.target for statement in statements.values() for edge in statement.edges)
+    for statement in (statement for statement in statements.values() if len(statement.edges) == 2):
+        into = [edge for edge in statement.edges if entries[edge.target] == 1]
         is_guard = len(into) == 1 and _is_within_bounds(into[0].condition, index_bits)
         into = into if is_guard else [edge for edge in into if edge.target in leads_to_loop]
         if len(into) == 1:
-            for edge in step.edges:
-                edge.lean = float(edge is into[0])
+            for edge in statement.edges:
+                edge.data_chance = float(edge is into[0])
 
 
 def _is_within_bounds(condition: Expr, index_bits: int, holds: bool = True, depth: int = 8) -> bool:

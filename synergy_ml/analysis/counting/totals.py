@@ -5,22 +5,27 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from synergy_ml.analysis.counting.flow import passing, spread
-from synergy_ml.analysis.counting.gaps import Gaps
+from synergy_ml.analysis.counting.access_groups import (
+    AccessGroup,
+    GlobalAccess,
+    Nest,
+    group_accesses,
+)
+from synergy_ml.analysis.counting.assumptions import AssumptionLog
+from synergy_ml.analysis.counting.flow import passing, reached
 from synergy_ml.analysis.counting.inputs import Inputs
 from synergy_ml.analysis.counting.sampling import merge_alike, split_index, stratify
 from synergy_ml.analysis.counting.scope import Scope
-from synergy_ml.analysis.counting.streams import GlobalAccess, Nest, Stream, find_streams
 from synergy_ml.analysis.symbolic.expressions import Expr
 from synergy_ml.analysis.symbolic.indices import EXTENT_OF
-from synergy_ml.analysis.symbolic.operations import Lanes
+from synergy_ml.analysis.symbolic.operations import Values
 from synergy_ml.analysis.symbolic.pointers import buffer_of
-from synergy_ml.analysis.symbolic.program import Loop, Region, Step, Work
+from synergy_ml.analysis.symbolic.program import Effects, Loop, Region, Statement
 from synergy_ml.core.features import FEATURES, LoopCount
 
-_MOST_LANES = 1 << 14
-_FEWEST_LANES = 1 << 11
-_LANES_TIMES_EXPRESSIONS = 1 << 25  # bounds time and memory for a very large kernel
+_MOST_SAMPLES = 1 << 14
+_FEWEST_SAMPLES = 1 << 11
+_SAMPLES_TIMES_EXPRESSIONS = 1 << 25  # bounds time and memory for a very large kernel
 _MOST_EXECUTIONS = 1e200  # keeps absurd nests finite
 
 _FEATURES_OF_SPACE = {
@@ -31,17 +36,17 @@ _FEATURES_OF_SPACE = {
 
 
 @dataclass
-class Tally:
+class LaunchCount:
     inputs: Inputs
-    gaps: Gaps
+    assumed: AssumptionLog
     totals: dict[str, float] = field(default_factory=lambda: dict.fromkeys(FEATURES, 0.0))
     loops: list[LoopCount] = field(default_factory=list)
-    streams: list[Stream] = field(default_factory=list)
+    groups: list[AccessGroup] = field(default_factory=list)
 
     @property
-    def _lanes(self) -> int:
-        affordable = _LANES_TIMES_EXPRESSIONS // len(self.inputs.program.builder)
-        return min(_MOST_LANES, max(_FEWEST_LANES, affordable))
+    def _samples(self) -> int:
+        affordable = _SAMPLES_TIMES_EXPRESSIONS // len(self.inputs.program.builder)
+        return min(_MOST_SAMPLES, max(_FEWEST_SAMPLES, affordable))
 
     def count_launch(self) -> None:
         program, inputs = self.inputs.program, self.inputs
@@ -58,7 +63,7 @@ class Tally:
             if matters and index == "tid":
                 owners, sampled, widths = np.zeros(total, int), np.arange(total), np.ones(total)
             else:
-                samples = self._lanes // len(weights) if matters else 1
+                samples = self._samples // len(weights) if matters else 1
                 owners, sampled, widths = stratify(np.full(len(weights), total), samples, 0)
             indices = {name: values[owners] for name, values in indices.items()} | {index: sampled}
             weights = weights[owners] * widths
@@ -71,27 +76,29 @@ class Tally:
         accesses: list[GlobalAccess] = []
         self._count_region(region, nest, nest.weights, accesses)
         if accesses:
-            self.streams += find_streams(self.inputs, nest, accesses)
+            self.groups += group_accesses(self.inputs, nest, accesses)
 
     def _count_region(
-        self, region: Region, nest: Nest, entering: Lanes, accesses: list[GlobalAccess]
+        self, region: Region, nest: Nest, entering: Values, accesses: list[GlobalAccess]
     ) -> None:
-        for step, weights in spread(region, nest.scope, entering):
-            if step.loop:
-                self._count_loop(step, step.loop, nest, weights)
+        for statement, weights in reached(region, nest.scope, entering):
+            if statement.loop:
+                self._count_loop(statement, statement.loop, nest, weights)
             else:
-                self.gaps.note_branch(step)
-            for work in step.work:
-                if (part := passing(nest.scope, work.condition, weights)) is not None:
-                    self._count_work(work, float(part.sum()), accesses)
-                    for callee in work.calls:
+                self.assumed.note_branch(statement)
+            for effects in statement.effects:
+                if (part := passing(nest.scope, effects.condition, weights)) is not None:
+                    self._count_effects(effects, float(part.sum()), accesses)
+                    for callee in effects.calls:
                         self._count_region(callee, nest, part, accesses)
 
-    def _count_work(self, work: Work, executions: float, accesses: list[GlobalAccess]) -> None:
-        self.gaps.note_work(work)
-        for feature, count in work.counts.items():
+    def _count_effects(
+        self, effects: Effects, executions: float, accesses: list[GlobalAccess]
+    ) -> None:
+        self.assumed.note_effects(effects)
+        for feature, count in effects.counts.items():
             self.totals[feature] += count * executions
-        for access in work.accesses:
+        for access in effects.accesses:
             buffer, space = buffer_of(access.address, self.inputs.program.pointers)
             space = access.space or space
             count_feature, bytes_feature = _FEATURES_OF_SPACE.get(space, ("const_access", None))
@@ -99,16 +106,16 @@ class Tally:
             if bytes_feature:
                 self.totals[bytes_feature] += executions * access.size_bytes
             if space == "global":
-                self.gaps.note_address(access)
+                self.assumed.note_address(access)
                 accesses.append(GlobalAccess(access, buffer, executions))
 
-    def _count_loop(self, step: Step, loop: Loop, outer: Nest, entering: Lanes) -> None:
+    def _count_loop(self, statement: Statement, loop: Loop, outer: Nest, entering: Values) -> None:
         trips = np.broadcast_to(np.maximum(outer.scope.value(loop.trips), 1), entering.shape)
         passes = np.minimum(entering * trips, _MOST_EXECUTIONS)
         mean_trips = max(1.0, float(passes.sum() / entering.sum()))
         unbounded = passing(outer.scope, loop.unbounded, entering) is not None
-        assumed = self.gaps.note_loop(step, loop, unbounded, mean_trips)
-        file, line, _ = step.location
+        assumed = self.assumed.note_loop(statement, loop, unbounded, mean_trips)
+        file, line, _ = statement.location
         depth = len(outer.loops) + 1
         self.loops.append(
             LoopCount(loop.function, depth, mean_trips, assumed, file, line, loop.unrolled)
@@ -118,7 +125,7 @@ class Tally:
         if control & k.free:
             control |= loop.trips.free
             pick, weights = merge_alike(self._keys(outer, control), entering)
-            owners, sampled, widths = stratify(trips[pick], 2 * self._lanes // len(pick), depth)
+            owners, sampled, widths = stratify(trips[pick], 2 * self._samples // len(pick), depth)
             scope, weights = (
                 Scope({k: sampled}, outer.scope, pick[owners]),
                 weights[owners] * widths,
@@ -130,13 +137,13 @@ class Tally:
         conditions = (getattr(*slot) for slot in loop.body.slots(addresses=False))
         if scope.extrapolates((each for each in conditions if not each.opaque), k, extents[k]):
             message = "a condition has no closed form; the loop's first passes are taken to repeat"
-            self.gaps.note("branch", message, step.location)
+            self.assumed.note("branch", message, statement.location)
         weights = np.minimum(weights, _MOST_EXECUTIONS)
         loops = (*outer.loops, (loop, mean_trips))
         self._count_nest(loop.body, Nest(scope, weights, control, extents, loops))
 
     @staticmethod
-    def _extents_reached(nest: Nest, weights: Lanes) -> dict[Expr, int]:
+    def _extents_reached(nest: Nest, weights: Values) -> dict[Expr, int]:
         """Cut short along each coordinate of which a guard lets only the first few values pass."""
         extents = dict(nest.extents)
         if not weights.all():
@@ -149,6 +156,6 @@ class Tally:
         return extents
 
     @staticmethod
-    def _keys(nest: Nest, control: int) -> list[Lanes]:
+    def _keys(nest: Nest, control: int) -> list[Values]:
         coordinates: list[Expr] = [variable for variable in nest.extents if variable.free & control]
         return [nest.scope.value(variable) for variable in coordinates]

@@ -7,13 +7,13 @@ from synergy_ml.analysis.counting.inputs import DEFAULT_FLOAT, Inputs
 from synergy_ml.analysis.ptx.parser import Location
 from synergy_ml.analysis.symbolic.expressions import Expr
 from synergy_ml.analysis.symbolic.indices import EXTENT_OF
-from synergy_ml.analysis.symbolic.program import Access, Loop, Step, Work, known_variables
+from synergy_ml.analysis.symbolic.program import Access, Effects, Loop, Statement, known_variables
 from synergy_ml.core.features import Assumption
 
 _LAUNCH_FLAGS = {"ntid": ("block", "threads"), "nctaid": ("grid", "blocks")}
 
 
-class Gaps:
+class AssumptionLog:
     def __init__(self, inputs: Inputs, argument_name: Callable[[Expr], str]) -> None:
         self._inputs, self._argument_name = inputs, argument_name
         self._found: dict[Assumption, None] = {}
@@ -49,28 +49,30 @@ class Gaps:
             if free & variables and (key[0].startswith("--arg") or not arguments_only):
                 self._first_use.setdefault(key, location)
 
-    def note_branch(self, step: Step) -> None:
-        for edge in step.edges[:1]:
-            self._note_uses(known_variables(edge.condition), step.location)
+    def note_branch(self, statement: Statement) -> None:
+        for edge in statement.edges[:1]:
+            self._note_uses(known_variables(edge.condition), statement.location)
             if not edge.condition.opaque:
                 continue
             test = edge.condition.args[0] if edge.condition.op == "not" else edge.condition
             if for_ordinary_data(test) is not None:
                 taken = "values are taken to be finite, and neither huge nor tiny"
-            elif edge.lean in (0, 1):
+            elif edge.data_chance in (0, 1):
                 taken = "checks and bounds are taken to pass, and loops behind it to run"
             else:
                 taken = "each way is taken as equally likely"
-            self.note("branch", f"a branch depends on data; {taken}", step.location)
+            self.note("branch", f"a branch depends on data; {taken}", statement.location)
 
-    def note_work(self, work: Work) -> None:
-        self._note_uses(known_variables(work.condition), work.location)
-        if work.condition.opaque:
+    def note_effects(self, effects: Effects) -> None:
+        self._note_uses(known_variables(effects.condition), effects.location)
+        if effects.condition.opaque:
             self.note(
-                "branch", "a predicate depends on data; taken to hold half the time", work.location
+                "branch",
+                "a predicate depends on data; taken to hold half the time",
+                effects.location,
             )
-        for gap in work.gaps:
-            self.note(*gap)
+        for unknown in effects.unknowns:
+            self.note(*unknown)
 
     def note_address(self, access: Access) -> None:
         self._note_uses(access.address.free, access.location, arguments_only=True)
@@ -83,7 +85,9 @@ class Gaps:
             if not key[0].startswith("--arg"):
                 self._first_use.setdefault(key, location)
 
-    def note_loop(self, step: Step, loop: Loop, unbounded: bool, mean_trips: float) -> bool:
+    def note_loop(
+        self, statement: Statement, loop: Loop, unbounded: bool, mean_trips: float
+    ) -> bool:
         """Returns whether the trip count rests on an assumption."""
         iterations = f"{mean_trips * loop.unrolled:,.0f}"
         if unbounded:
@@ -91,16 +95,20 @@ class Gaps:
             self.note(
                 "trip_count",
                 f"a loop's end {cause}; taken as {iterations} iteration(s)",
-                step.location,
+                statement.location,
             )
         elif loop.may_end_early:
             self.note(
-                "trip_count", "data may end a loop early; taken to run to its bound", step.location
+                "trip_count",
+                "data may end a loop early; taken to run to its bound",
+                statement.location,
             )
         missing = [key for key, variables in self._missing.items() if loop.trips.free & variables]
         for flag, taken in missing:
             self._bounds_a_loop.add((flag, taken))
-            self.note("trip_count", f"a loop's trip count is open; {taken}", step.location, flag)
+            self.note(
+                "trip_count", f"a loop's trip count is open; {taken}", statement.location, flag
+            )
         return unbounded or loop.may_end_early or bool(missing)
 
     def assumptions(self) -> tuple[Assumption, ...]:

@@ -1,4 +1,4 @@
-"""Finds how addresses move with the thread, the block and each loop, by probing a few lanes."""
+"""Finds how addresses move with the thread, the block and each loop, by probing a few samples."""
 
 import math
 from dataclasses import dataclass, field
@@ -12,22 +12,22 @@ from synergy_ml.analysis.counting.scope import Scope
 from synergy_ml.analysis.ptx.parser import Location
 from synergy_ml.analysis.symbolic.expressions import Expr
 from synergy_ml.analysis.symbolic.indices import WARP_THREADS
-from synergy_ml.analysis.symbolic.operations import OPERATIONS, Lanes
+from synergy_ml.analysis.symbolic.operations import OPERATIONS, Values
 from synergy_ml.analysis.symbolic.program import Access, Loop
 
 SECTOR_BYTES = 32
 FETCH_BYTES = 64  # what L2 reads from DRAM on a miss: the default cudaLimitMaxL2FetchGranularity
-_POINTS = 48  # lanes spread over the nest
+_POINTS = 48  # samples spread over the nest
 _STEPPED = 5  # of them, those that also take a step along each coordinate
 _WARPS = 3  # and those whose whole warp is evaluated
 
 
 @dataclass
 class Nest:
-    """The lanes that stand for the threads within some loops."""
+    """The samples that stand for the threads within some loops."""
 
     scope: Scope
-    weights: Lanes
+    weights: Values
     control: int  # the variables whose values in `scope` are a fair sample
     extents: dict[Expr, int]  # thread indices, block indices, then iterations from the outermost
     loops: tuple[tuple[Loop, float], ...]  # each with its mean trip count
@@ -40,22 +40,22 @@ class GlobalAccess(NamedTuple):
 
 
 @dataclass(eq=False)
-class Stream:
+class AccessGroup:
     """Accesses of one nest that move through one buffer alike."""
 
     buffer: Expr | None
     reads: bool
     writes: bool
-    # "lattice": by fixed strides. "local": otherwise, but neighbours stay close. "rows": in order
+    # "strided": by fixed strides. "local": otherwise, but neighbours stay close. "rows": in order
     # from a start that data gives. "scattered": anywhere.
     shape: str
-    strides: tuple[int, ...]  # of a lattice, along each coordinate
+    strides: tuple[int, ...]  # of a strided one, along each coordinate
     extents: tuple[int, ...]
     loops: tuple[tuple[Loop, float], ...]
     warp_stride_bytes: float | None
     location: Location
     opaque: bool
-    # Byte ranges: of a lattice at the origin of all coordinates, else as far as they were seen.
+    # Byte ranges: of a strided one at the origin of all coordinates, else as far as they were seen.
     ranges: set[tuple[int, int]] = field(default_factory=set)
     executions: float = 0.0
     requested_bytes: float = 0.0
@@ -67,16 +67,16 @@ class Stream:
         return self.requested_bytes / self.executions
 
 
-class _Motion(NamedTuple):
+class _Layout(NamedTuple):
     shape: str
     strides: tuple[int, ...]
     low: int
     high: int
     warp_stride_bytes: float | None
-    warps: Lanes
+    warps: Values
 
 
-def find_streams(inputs: Inputs, nest: Nest, accesses: list[GlobalAccess]) -> list[Stream]:
+def group_accesses(inputs: Inputs, nest: Nest, accesses: list[GlobalAccess]) -> list[AccessGroup]:
     build = inputs.program.builder
     # Unrolled code repeats one address with many constant offsets.
     offsets = [each.access.address.linear_form()[1] for each in accesses]
@@ -84,29 +84,29 @@ def find_streams(inputs: Inputs, nest: Nest, accesses: list[GlobalAccess]) -> li
         build.combine((each.access.address, 1), plus=-offset)
         for each, offset in zip(accesses, offsets, strict=True)
     ]
-    motions = _probe(inputs, nest, list(dict.fromkeys(forms)))
-    streams: dict[tuple[object, ...], Stream] = {}
+    layouts = _probe(inputs, nest, list(dict.fromkeys(forms)))
+    groups: dict[tuple[object, ...], AccessGroup] = {}
     shares: dict[tuple[Expr, int], tuple[float, float]] = {}
     for (access, buffer, executions), form, offset in zip(accesses, forms, offsets, strict=True):
-        motion = motions[form]
-        kind = (buffer, access.reads, access.writes, motion.shape, motion.strides)
-        if (*kind, form.opaque) not in streams:
-            place = tuple(nest.extents.values()), nest.loops, motion.warp_stride_bytes
-            streams[*kind, form.opaque] = Stream(*kind, *place, access.location, form.opaque)
-        stream = streams[*kind, form.opaque]
-        stream.ranges.add((motion.low + offset, motion.high + offset + access.size_bytes))
-        stream.executions += executions
-        stream.requested_bytes += executions * access.size_bytes
+        layout = layouts[form]
+        kind = (buffer, access.reads, access.writes, layout.shape, layout.strides)
+        if (*kind, form.opaque) not in groups:
+            place = tuple(nest.extents.values()), nest.loops, layout.warp_stride_bytes
+            groups[*kind, form.opaque] = AccessGroup(*kind, *place, access.location, form.opaque)
+        group = groups[*kind, form.opaque]
+        group.ranges.add((layout.low + offset, layout.high + offset + access.size_bytes))
+        group.executions += executions
+        group.requested_bytes += executions * access.size_bytes
         alignment = form, offset % FETCH_BYTES
         if alignment not in shares:
-            shares[alignment] = _sectors_and_fetches(motion.warps + alignment[1])
+            shares[alignment] = _sectors_and_fetches(layout.warps + alignment[1])
         sectors, fetches = shares[alignment]
-        stream.sector_bytes += executions * sectors * max(SECTOR_BYTES, access.size_bytes)
-        stream.fetch_bytes += executions * fetches * max(FETCH_BYTES, access.size_bytes)
-    return list(streams.values())
+        group.sector_bytes += executions * sectors * max(SECTOR_BYTES, access.size_bytes)
+        group.fetch_bytes += executions * fetches * max(FETCH_BYTES, access.size_bytes)
+    return list(groups.values())
 
 
-def _sectors_and_fetches(warps: Lanes) -> tuple[float, float]:
+def _sectors_and_fetches(warps: Values) -> tuple[float, float]:
     """For each thread. A row of `warps` holds one warp's addresses, in order."""
     differing_bits = (warps[:, 1:] ^ warps[:, :-1]).view(np.uint64)
     sectors = len(warps) + int(np.count_nonzero(differing_bits >= SECTOR_BYTES))
@@ -114,73 +114,75 @@ def _sectors_and_fetches(warps: Lanes) -> tuple[float, float]:
     return sectors / warps.size, fetches / warps.size
 
 
-def _probe(inputs: Inputs, nest: Nest, forms: list[Expr]) -> dict[Expr, _Motion]:
+def _probe(inputs: Inputs, nest: Nest, forms: list[Expr]) -> dict[Expr, _Layout]:
     extents = np.array(list(nest.extents.values()))
     points = _points(nest)
     # A step goes backwards from the end, and nowhere along a coordinate of one value.
     moves = np.where(points[:, :_STEPPED] + 1 < extents[:, None], 1, -1) * (extents > 1)[:, None]
     stepped = points[:, None, :_STEPPED] + np.eye(len(extents), dtype=int)[:, :, None] * moves
     warps = _warps(points[:, :_WARPS], inputs.extents("ntid"))
-    lanes = np.hstack([points, stepped.reshape(len(extents), -1), warps])
-    bindings = dict(zip(nest.extents, lanes, strict=True))
+    samples = np.hstack([points, stepped.reshape(len(extents), -1), warps])
+    bindings = dict(zip(nest.extents, samples, strict=True))
     # A sum forgets the factor of a value that is not followed, so it must span any element's range.
-    bindings[inputs.program.builder.data] = 33 * OPERATIONS["load"](None, np.arange(lanes.shape[1]))
+    bindings[inputs.program.builder.data] = 33 * OPERATIONS["load"](
+        None, np.arange(samples.shape[1])
+    )
     scope = Scope(bindings, nest.scope)
-    addresses = np.empty((len(forms), lanes.shape[1]), np.int64)
+    addresses = np.empty((len(forms), samples.shape[1]), np.int64)
     for row, form in zip(addresses, forms, strict=True):
         row[:] = scope.value(form)
 
     at_points, at_steps, in_warps = np.split(addresses, [_POINTS, _POINTS + moves.size], axis=1)
     steps = (at_steps.reshape(len(forms), *moves.shape) - at_points[:, None, :_STEPPED]) * moves
     strides, _ = _most_common(steps)
-    origins, on_lattice = _most_common(at_points - strides @ points)
-    at_warps: Lanes = in_warps.reshape(len(forms), _WARPS, -1)
+    origins, on_strides = _most_common(at_points - strides @ points)
+    at_warps: Values = in_warps.reshape(len(forms), _WARPS, -1)
     neighbours = (
         np.diff(at_warps).reshape(len(forms), -1) if at_warps.shape[2] > 1 else 0 * at_points
     )
     warp_strides, in_step = _most_common(neighbours)
-    at_warps, motions = np.sort(at_warps), {}
+    at_warps, layouts = np.sort(at_warps), {}
     for i, form in enumerate(forms):
         warp_stride = float(warp_strides[i]) if in_step[i] >= 0.5 else None
-        if on_lattice[i] >= 0.7:
+        if on_strides[i] >= 0.7:
             origin = int(origins[i])
-            motion = "lattice", tuple(strides[i].tolist()), origin, origin
+            layout = "strided", tuple(strides[i].tolist()), origin, origin
         else:
             runs_on = len(nest.loops) > 0 and 0 < np.abs(steps[i, -1]).max() <= 4 * SECTOR_BYTES
             is_local = (
                 warp_stride is not None or runs_on or _sectors_and_fetches(at_warps[i])[0] < 0.5
             )
             shape = "scattered" if not is_local else "rows" if form.opaque else "local"
-            motion = shape, (), int(at_points[i].min()), int(at_points[i].max())
-        motions[form] = _Motion(*motion, warp_stride, at_warps[i])
-    return motions
+            layout = shape, (), int(at_points[i].min()), int(at_points[i].max())
+        layouts[form] = _Layout(*layout, warp_stride, at_warps[i])
+    return layouts
 
 
-def _most_common(values: Lanes) -> tuple[Lanes, Lanes]:
+def _most_common(values: Values) -> tuple[Values, Values]:
     """Along the last axis: the median, which is the value of any majority, and its share."""
     median = np.sort(values)[..., values.shape[-1] // 2]
     return median, (values == median[..., None]).mean(axis=-1)
 
 
-def _points(nest: Nest) -> Lanes:
-    """Typical lanes, a row for each coordinate."""
+def _points(nest: Nest) -> Values:
+    """Typical samples, a row for each coordinate."""
     cumulative = np.cumsum(nest.weights)
     chosen = np.searchsorted(cumulative, fractions(_POINTS, 0) * cumulative[-1])
     rows = []
-    for stream, (variable, extent) in enumerate(nest.extents.items(), start=1):
+    for sequence, (variable, extent) in enumerate(nest.extents.items(), start=1):
         if variable.free & nest.control:
             rows.append(np.broadcast_to(nest.scope.value(variable), cumulative.shape)[chosen])
         else:
-            rows.append((fractions(_POINTS, stream) * extent).astype(np.int64))
+            rows.append((fractions(_POINTS, sequence) * extent).astype(np.int64))
     return np.array(rows)
 
 
-def _warps(points: Lanes, block: tuple[int, int, int]) -> Lanes:
-    """For each point, all lanes of its warp."""
+def _warps(points: Values, block: tuple[int, int, int]) -> Values:
+    """For each point, all threads of its warp."""
     width = min(WARP_THREADS, math.prod(block))
     linear = points[0] + block[0] * (points[1] + block[1] * points[2])
     first = np.minimum(linear // width * width, math.prod(block) - width)
-    lanes = np.repeat(points, width, axis=1)
+    samples = np.repeat(points, width, axis=1)
     for axis, values in enumerate(split_index((first[:, None] + np.arange(width)).ravel(), block)):
-        lanes[axis] = values
-    return lanes
+        samples[axis] = values
+    return samples
