@@ -88,7 +88,7 @@ def build_launches(folder: Path, arch: int = 90) -> list[Launch]:
                 seen[launch.name] += 1
                 suffix = f"#{seen[launch.name]}" if seen[launch.name] > 1 else ""
                 launches.append(replace(launch, name=launch.name + suffix))
-    return launches
+    return sorted(launches, key=lambda launch: launch.origin in ("limits", "suite"))
 
 
 def _compile(source: Path, folder: Path, arch: int) -> Path:

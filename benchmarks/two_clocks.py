@@ -25,7 +25,7 @@ BATCH = 60  # launches that share one warm-up
 REPEATS_AT_TOP, REPEATS_AT_CAP = 5, 11
 PRODUCTS_BETWEEN, PRODUCTS_TO_WARM_UP = 12, 1300
 CLOCK_READING_NS, PAUSE_NS = 40_000, 6_000_000
-COUNTERS_S, POWER_S = 0.11, 0.25  # both sensors step every 100 ms
+SENSOR_STEP_S = 0.105  # counters and power are renewed every 100 ms
 LONGEST_S = 0.04
 # Each buffer's `Content` in timing.cu. Indices come first, out of reach of a write that overruns.
 BUFFERS = {"index": 3, "start": 4, "near": 5, "in": 1, "p": 2, "q": 2} | dict.fromkeys("xzwy", 0)
@@ -123,30 +123,28 @@ class Gpu:
 
     def counters(self, launch: Launch, launch_s: float) -> dict:
         """Over launches back to back, at whatever clock the GPU then holds."""
-        nvml, with_power = self.nvml, launch.origin == "suite"
+        nvml = self.nvml
         handle = nvml.nvmlDeviceGetHandleByPciBusId(self.cupy.cuda.Device().pci_bus_id)
-        window_s = POWER_S if with_power else COUNTERS_S
-        repeats = int(0.02 / max(launch_s, 1e-5)) + 1
+        repeats = int(0.005 / max(launch_s, 1e-5)) + 1
         query = nvml.c_nvmlGpmMetricsGet_t()
         query.version, query.numMetrics = nvml.NVML_GPM_METRICS_GET_VERSION, len(GPM_METRICS)
         samples = query.sample1, query.sample2 = [nvml.nvmlGpmSampleAlloc() for _ in range(2)]
         for place, metric in enumerate(GPM_METRICS.values()):
             query.metrics[place].metricId = metric
         self.refill(launch.buffers)
-        self.seconds(self.timed(launch))
-        nvml.nvmlGpmSampleGet(handle, samples[0])
-        began_s, count, running = time.perf_counter(), repeats, self.timed(launch, repeats)
-        while time.perf_counter() - began_s < window_s - 0.02 or count == repeats:
-            earlier, running, count = running, self.timed(launch, repeats), count + repeats
-            self.seconds(earlier)
-        found = {"steady_mhz": nvml.nvmlDeviceGetClockInfo(handle, nvml.NVML_CLOCK_SM)}
-        found["steady_s"] = self.seconds(running) / repeats
-        time.sleep(max(0, began_s + COUNTERS_S - time.perf_counter()))
-        nvml.nvmlGpmSampleGet(handle, samples[1])
-        found["window_s_per_launch"] = (time.perf_counter() - began_s) / count
-        if with_power:
-            (field,) = nvml.nvmlDeviceGetFieldValues(handle, [nvml.NVML_FI_DEV_POWER_INSTANT])
-            found["power_w"] = field.value.uiVal / 1e3
+        running, batches_s = self.timed(launch, repeats), []
+        for sample in samples:  # a sample is up to one step old, so the load starts a step earlier
+            until_s = time.perf_counter() + SENSOR_STEP_S
+            while time.perf_counter() < until_s:
+                earlier, running = running, self.timed(launch, repeats)
+                batches_s.append(self.seconds(earlier))
+            nvml.nvmlGpmSampleGet(handle, sample)
+        (power,) = nvml.nvmlDeviceGetFieldValues(handle, [nvml.NVML_FI_DEV_POWER_INSTANT])
+        found = {
+            "steady_mhz": nvml.nvmlDeviceGetClockInfo(handle, nvml.NVML_CLOCK_SM),
+            "steady_s": float(np.mean(batches_s[len(batches_s) // 2 :])) / repeats,
+            "power_w": power.value.uiVal / 1e3,
+        }
         nvml.nvmlGpmMetricsGet(query)
         for sample in samples:
             nvml.nvmlGpmSampleFree(sample)
