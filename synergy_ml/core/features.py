@@ -30,6 +30,20 @@ TENSOR_FEATURES = (
     "tensor_int1",
 )
 
+# What the model of a launch's time needs besides. Tables of earlier releases lack them too.
+TIMING_FEATURES = (
+    "warp_instructions",  # that the thread's warp issues, for whichever of its threads
+    "memory_waits",  # round trips to global memory that its warp makes one after another
+    "loc_cycles",  # a thread's share of shared memory's cycles, bank conflicts included
+    "l1_lines",  # its share of the lines of 128 bytes that its warp's requests touch
+    "l2_read_bytes",  # that L1 does not hold
+    "l2_read_lines",
+    "l2_write_bytes",
+    "l2_write_lines",
+    "l2_atomic_sectors",
+    "scattered_bytes",  # moved but not requested, if addresses from data scatter as is assumed
+)
+
 FURTHER_FEATURES = (
     "fp64",  # the part of float_add, float_mul and float_div that is 64 bits wide
     "fp16",  # the part that is 16 bits wide
@@ -52,7 +66,7 @@ FURTHER_FEATURES = (
     "unknown",
 )
 
-FEATURES = PAPER_FEATURES + FURTHER_FEATURES
+FEATURES = PAPER_FEATURES + FURTHER_FEATURES + TIMING_FEATURES
 
 Dim3 = tuple[int, int, int]
 

@@ -3,7 +3,7 @@
 import pytest
 
 from synergy_ml.analysis.extract import analyse_source
-from synergy_ml.core.features import FEATURES
+from synergy_ml.core.features import FEATURES, TIMING_FEATURES
 from tests.analysis.dialects import analyse
 
 
@@ -14,7 +14,7 @@ def count_ptx(body):
     return kernel
 
 
-def nonzero(kernel, but=("instructions",)):
+def nonzero(kernel, but=("instructions", *TIMING_FEATURES)):
     return {name: n for name, n in kernel.per_thread.items() if n and name not in but}
 
 

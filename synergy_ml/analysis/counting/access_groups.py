@@ -17,6 +17,7 @@ from synergy_ml.analysis.symbolic.program import Access, Loop
 
 SECTOR_BYTES = 32
 FETCH_BYTES = 64  # what L2 reads from DRAM on a miss: the default cudaLimitMaxL2FetchGranularity
+LINE_BYTES = 128  # L1 looks up one such line in a cycle
 _POINTS = 48  # samples spread over the nest
 _STEPPED = 5  # of them, those that also take a step along each coordinate
 _WARPS = 3  # and those whose whole warp is evaluated
@@ -31,6 +32,7 @@ class Nest:
     control: int  # the variables whose values in `scope` are a fair sample
     extents: dict[Expr, int]  # thread indices, block indices, then iterations from the outermost
     loops: tuple[tuple[Loop, float], ...]  # each with its mean trip count
+    lanes_per_thread: float = 1.0  # where it is entered; more than 1 if lanes of a warp idle
 
 
 class GlobalAccess(NamedTuple):
@@ -61,6 +63,8 @@ class AccessGroup:
     requested_bytes: float = 0.0
     sector_bytes: float = 0.0
     fetch_bytes: float = 0.0  # as `sector_bytes`, in whole fetches
+    lines: float = 0.0  # that the warps' requests touch
+    sampled: list[Values] = field(default_factory=list)  # each access's addresses in a few warps
 
     @property
     def element_bytes(self) -> float:
@@ -86,7 +90,7 @@ def group_accesses(inputs: Inputs, nest: Nest, accesses: list[GlobalAccess]) -> 
     ]
     layouts = _probe(inputs, nest, list(dict.fromkeys(forms)))
     groups: dict[tuple[object, ...], AccessGroup] = {}
-    shares: dict[tuple[Expr, int], tuple[float, float]] = {}
+    shares: dict[tuple[Expr, int], tuple[float, ...]] = {}
     for (access, buffer, executions), form, offset in zip(accesses, forms, offsets, strict=True):
         layout = layouts[form]
         kind = (buffer, access.reads, access.writes, layout.shape, layout.strides)
@@ -95,23 +99,38 @@ def group_accesses(inputs: Inputs, nest: Nest, accesses: list[GlobalAccess]) -> 
             groups[*kind, form.opaque] = AccessGroup(*kind, *place, access.location, form.opaque)
         group = groups[*kind, form.opaque]
         group.ranges.add((layout.low + offset, layout.high + offset + access.size_bytes))
+        group.sampled.append(layout.warps + offset)
         group.executions += executions
         group.requested_bytes += executions * access.size_bytes
-        alignment = form, offset % FETCH_BYTES
+        alignment = form, offset % LINE_BYTES
         if alignment not in shares:
-            shares[alignment] = _sectors_and_fetches(layout.warps + alignment[1])
-        sectors, fetches = shares[alignment]
+            shares[alignment] = _units_touched(layout.warps + alignment[1])
+        sectors, fetches, lines = shares[alignment]
+        group.lines += executions * lines * max(1, access.size_bytes / LINE_BYTES)
         group.sector_bytes += executions * sectors * max(SECTOR_BYTES, access.size_bytes)
         group.fetch_bytes += executions * fetches * max(FETCH_BYTES, access.size_bytes)
     return list(groups.values())
 
 
-def _sectors_and_fetches(warps: Values) -> tuple[float, float]:
-    """For each thread. A row of `warps` holds one warp's addresses, in order."""
+def _units_touched(warps: Values) -> tuple[float, ...]:
+    """Sectors, fetches and lines, for each thread. A row holds one warp's addresses, in order."""
     differing_bits = (warps[:, 1:] ^ warps[:, :-1]).view(np.uint64)
-    sectors = len(warps) + int(np.count_nonzero(differing_bits >= SECTOR_BYTES))
-    fetches = len(warps) + int(np.count_nonzero(differing_bits >= FETCH_BYTES))
-    return sectors / warps.size, fetches / warps.size
+    return tuple(
+        (len(warps) + int(np.count_nonzero(differing_bits >= unit_bytes))) / warps.size
+        for unit_bytes in (SECTOR_BYTES, FETCH_BYTES, LINE_BYTES)
+    )
+
+
+def sample_warps(inputs: Inputs, nest: Nest) -> Scope:
+    """All threads of a few typical warps."""
+    return _scope_at(inputs, nest, _warps(_points(nest)[:, :_WARPS], inputs.extents("ntid")))
+
+
+def _scope_at(inputs: Inputs, nest: Nest, samples: Values) -> Scope:
+    bindings = dict(zip(nest.extents, samples, strict=True))
+    # A sum forgets the factor of a value that is not followed, so it must span any element's range.
+    data = 33 * OPERATIONS["load"](None, np.arange(samples.shape[1]))
+    return Scope(bindings | {inputs.program.builder.data: data}, nest.scope)
 
 
 def _probe(inputs: Inputs, nest: Nest, forms: list[Expr]) -> dict[Expr, _Layout]:
@@ -122,12 +141,7 @@ def _probe(inputs: Inputs, nest: Nest, forms: list[Expr]) -> dict[Expr, _Layout]
     stepped = points[:, None, :_STEPPED] + np.eye(len(extents), dtype=int)[:, :, None] * moves
     warps = _warps(points[:, :_WARPS], inputs.extents("ntid"))
     samples = np.hstack([points, stepped.reshape(len(extents), -1), warps])
-    bindings = dict(zip(nest.extents, samples, strict=True))
-    # A sum forgets the factor of a value that is not followed, so it must span any element's range.
-    bindings[inputs.program.builder.data] = 33 * OPERATIONS["load"](
-        None, np.arange(samples.shape[1])
-    )
-    scope = Scope(bindings, nest.scope)
+    scope = _scope_at(inputs, nest, samples)
     addresses = np.empty((len(forms), samples.shape[1]), np.int64)
     for row, form in zip(addresses, forms, strict=True):
         row[:] = scope.value(form)
@@ -149,9 +163,7 @@ def _probe(inputs: Inputs, nest: Nest, forms: list[Expr]) -> dict[Expr, _Layout]
             layout = "strided", tuple(strides[i].tolist()), origin, origin
         else:
             runs_on = len(nest.loops) > 0 and 0 < np.abs(steps[i, -1]).max() <= 4 * SECTOR_BYTES
-            is_local = (
-                warp_stride is not None or runs_on or _sectors_and_fetches(at_warps[i])[0] < 0.5
-            )
+            is_local = warp_stride is not None or runs_on or _units_touched(at_warps[i])[0] < 0.5
             shape = "scattered" if not is_local else "rows" if form.opaque else "local"
             layout = shape, (), int(at_points[i].min()), int(at_points[i].max())
         layouts[form] = _Layout(*layout, warp_stride, at_warps[i])

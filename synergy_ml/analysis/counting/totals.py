@@ -12,15 +12,17 @@ from synergy_ml.analysis.counting.access_groups import (
     group_accesses,
 )
 from synergy_ml.analysis.counting.assumptions import AssumptionLog
+from synergy_ml.analysis.counting.caches import cache_traffic
 from synergy_ml.analysis.counting.flow import passing, reached
 from synergy_ml.analysis.counting.inputs import Inputs
 from synergy_ml.analysis.counting.sampling import merge_alike, split_index, stratify
 from synergy_ml.analysis.counting.scope import Scope
+from synergy_ml.analysis.counting.warps import bank_cycles, lanes_per_thread
 from synergy_ml.analysis.symbolic.expressions import Expr
 from synergy_ml.analysis.symbolic.indices import EXTENT_OF
 from synergy_ml.analysis.symbolic.operations import Values
 from synergy_ml.analysis.symbolic.pointers import buffer_of
-from synergy_ml.analysis.symbolic.program import Effects, Loop, Region, Statement
+from synergy_ml.analysis.symbolic.program import Access, Effects, Loop, Region, Statement
 from synergy_ml.core.features import FEATURES, LoopCount
 
 _MOST_SAMPLES = 1 << 14
@@ -33,6 +35,14 @@ _FEATURES_OF_SPACE = {
     "shared": ("loc_access", "loc_bytes"),
     "local": ("private_access", None),
 }
+
+
+@dataclass
+class _Accesses:
+    """Those of one nest, whose addresses are probed together."""
+
+    in_global: list[GlobalAccess] = field(default_factory=list)
+    in_shared: list[tuple[Access, float]] = field(default_factory=list)  # with the lanes issued
 
 
 @dataclass
@@ -71,15 +81,18 @@ class LaunchCount:
             for axis, values in enumerate(split_index(indices[index], inputs.extents(extent_name))):
                 bindings[program.builder.variable(index, axis)] = values
         self._count_nest(program.region, Nest(Scope(bindings), weights, control, extents, ()))
+        self.totals |= cache_traffic(inputs, self.groups)
 
     def _count_nest(self, region: Region, nest: Nest) -> None:
-        accesses: list[GlobalAccess] = []
+        accesses = _Accesses()
         self._count_region(region, nest, nest.weights, accesses)
-        if accesses:
-            self.groups += group_accesses(self.inputs, nest, accesses)
+        if accesses.in_global:
+            self.groups += group_accesses(self.inputs, nest, accesses.in_global)
+        if accesses.in_shared:
+            self.totals["loc_cycles"] += bank_cycles(self.inputs, nest, accesses.in_shared)
 
     def _count_region(
-        self, region: Region, nest: Nest, entering: Values, accesses: list[GlobalAccess]
+        self, region: Region, nest: Nest, entering: Values, accesses: _Accesses
     ) -> None:
         for statement, weights in reached(region, nest.scope, entering):
             if statement.loop:
@@ -88,16 +101,19 @@ class LaunchCount:
                 self.assumed.note_branch(statement)
             for effects in statement.effects:
                 if (part := passing(nest.scope, effects.condition, weights)) is not None:
-                    self._count_effects(effects, float(part.sum()), accesses)
+                    executions = float(part.sum())
+                    lanes = executions * lanes_per_thread(self.inputs, nest, part)
+                    self._count_effects(effects, executions, lanes, accesses)
                     for callee in effects.calls:
                         self._count_region(callee, nest, part, accesses)
 
     def _count_effects(
-        self, effects: Effects, executions: float, accesses: list[GlobalAccess]
+        self, effects: Effects, executions: float, lanes: float, accesses: _Accesses
     ) -> None:
         self.assumed.note_effects(effects)
         for feature, count in effects.counts.items():
-            self.totals[feature] += count * executions
+            self.totals[feature] += count * (lanes if feature == "memory_waits" else executions)
+        self.totals["warp_instructions"] += effects.counts.get("instructions", 0) * lanes
         for access in effects.accesses:
             buffer, space = buffer_of(access.address, self.inputs.program.pointers)
             space = access.space or space
@@ -107,7 +123,9 @@ class LaunchCount:
                 self.totals[bytes_feature] += executions * access.size_bytes
             if space == "global":
                 self.assumed.note_address(access)
-                accesses.append(GlobalAccess(access, buffer, executions))
+                accesses.in_global.append(GlobalAccess(access, buffer, executions))
+            elif space == "shared":
+                accesses.in_shared.append((access, lanes))
 
     def _count_loop(self, statement: Statement, loop: Loop, outer: Nest, entering: Values) -> None:
         trips = np.broadcast_to(np.maximum(outer.scope.value(loop.trips), 1), entering.shape)
@@ -140,7 +158,8 @@ class LaunchCount:
             self.assumed.note("branch", message, statement.location)
         weights = np.minimum(weights, _MOST_EXECUTIONS)
         loops = (*outer.loops, (loop, mean_trips))
-        self._count_nest(loop.body, Nest(scope, weights, control, extents, loops))
+        lanes = lanes_per_thread(self.inputs, outer, passes)
+        self._count_nest(loop.body, Nest(scope, weights, control, extents, loops, lanes))
 
     @staticmethod
     def _extents_reached(nest: Nest, weights: Values) -> dict[Expr, int]:

@@ -38,10 +38,10 @@ def estimate_traffic(
     if not groups:
         return Traffic()
     threads = inputs.threads
-    footprints = {group: _footprint_bytes(group, threads, SECTOR_BYTES) for group in groups}
-    distinct = _without_overlap(footprints, lambda group: group.buffer)
+    footprints = {group: footprint_bytes(group, threads, SECTOR_BYTES) for group in groups}
+    distinct = without_overlap(footprints, lambda group: group.buffer)
     periods = {group: _periods(group, threads) for group in groups}
-    moved = _without_overlap(
+    moved = without_overlap(
         {group: periods[group][0].footprint_bytes for group in groups},
         lambda group: (group.buffer, group.reads, group.writes),
     )
@@ -89,9 +89,9 @@ def _most_bytes(group: AccessGroup, unit_bytes: int) -> float:
     return max(merged.get(unit_bytes, 0.0), group.requested_bytes)
 
 
-def _footprint_bytes(group: AccessGroup, threads: int, unit_bytes: int) -> float:
+def footprint_bytes(group: AccessGroup, threads: int, unit_bytes: int) -> float:
     if group.shape == "strided":
-        covered = _strided_bytes(group, group.extents, unit_bytes)
+        covered = strided_bytes(group, group.extents, unit_bytes)
     else:
         covered = _irregular_bytes(group, threads)
     return min(covered, _most_bytes(group, unit_bytes))
@@ -104,7 +104,7 @@ def _transfers(moved: dict[AccessGroup, float], threads: int) -> dict[AccessGrou
     touched: dict[Expr | None, float] = defaultdict(float)
     for group in (group for group in moved if not group.reads):
         touched[group.buffer] += moved[group]
-        unwritten[group.buffer] += moved[group] - _footprint_bytes(group, threads, 1)
+        unwritten[group.buffer] += moved[group] - footprint_bytes(group, threads, 1)
     transfers = {}
     for group in moved:
         if group.reads:  # an atomic writes back only its own sector of a fetch
@@ -136,7 +136,7 @@ def _periods(group: AccessGroup, threads: int) -> list[_Period]:
     most_bytes = _most_bytes(group, unit_bytes)
     for name, extents, repeats in parts:
         if group.shape == "strided":
-            footprint = _strided_bytes(group, [*block, *extents], unit_bytes)
+            footprint = strided_bytes(group, [*block, *extents], unit_bytes)
         elif group.shape == "scattered":
             footprint = _irregular_bytes(group, threads)
         else:
@@ -167,7 +167,7 @@ def _merged(ranges: Iterable[_Range], unit_bytes: int) -> list[_Range]:
     return merged
 
 
-def _strided_bytes(group: AccessGroup, extents: Sequence[int], unit_bytes: int) -> float:
+def strided_bytes(group: AccessGroup, extents: Sequence[int], unit_bytes: int) -> float:
     """The bytes, in whole units, that its ranges cover as each coordinate runs."""
     runs, copies = _merged(group.ranges, unit_bytes), 1.0
     last_stride = last_reach = total_reach = 0
@@ -196,7 +196,7 @@ def _hull(group: AccessGroup) -> _Range:
     return low, max(high, low + SECTOR_BYTES)
 
 
-def _without_overlap(
+def without_overlap(
     footprints: dict[AccessGroup, float], key_of: Callable[[AccessGroup], object]
 ) -> dict[AccessGroup, float]:
     """Groups with one key together cover no more than the addresses between their ends.

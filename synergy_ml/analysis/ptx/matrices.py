@@ -46,5 +46,16 @@ def fragment_bytes(opcode: Opcode) -> int:
     """One thread's share of the matrix that `wmma.load` or `wmma.store` moves."""
     m, n, k = _shape(opcode) or (16, 16, 16)
     values = m * k if "a" in opcode.suffixes else n * k if "b" in opcode.suffixes else m * n
-    bits = next((_ELEMENTS[suffix][0] for suffix in opcode.suffixes if suffix in _ELEMENTS), 32)
-    return max(1, values * bits // 8 // _WARP_THREADS)
+    return max(1, values * _fragment_bits(opcode) // 8 // _WARP_THREADS)
+
+
+def fragment_row(opcode: Opcode) -> tuple[int, int]:
+    """The bytes of that matrix that lie together in memory, and the whole bytes of one element."""
+    m, n, k = _shape(opcode) or (16, 16, 16)
+    sides = (m, k) if "a" in opcode.suffixes else (k, n) if "b" in opcode.suffixes else (m, n)
+    bits = _fragment_bits(opcode)
+    return sides["col" not in opcode.suffixes] * bits // 8, bits // 8
+
+
+def _fragment_bits(opcode: Opcode) -> int:
+    return next((_ELEMENTS[suffix][0] for suffix in opcode.suffixes if suffix in _ELEMENTS), 32)

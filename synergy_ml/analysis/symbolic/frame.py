@@ -9,6 +9,7 @@ from synergy_ml.analysis.ptx.classes import instruction_counts
 from synergy_ml.analysis.ptx.flowgraph import Block
 from synergy_ml.analysis.ptx.opcodes import Opcode, decode, elements, literal, split_address
 from synergy_ml.analysis.ptx.parser import Function, Instruction, Location
+from synergy_ml.analysis.ptx.waits import memory_waits
 from synergy_ml.analysis.symbolic import indices, semantics
 from synergy_ml.analysis.symbolic.expressions import Builder, Expr
 from synergy_ml.analysis.symbolic.loops import Successor
@@ -46,6 +47,9 @@ class Frame:
             if guard not in effects:
                 effects[guard] = Effects(guard, location)
             self._execute(instruction, effects[guard])
+        if waits := memory_waits(block.instructions):
+            always = effects.setdefault(self._build.true, Effects(self._build.true, location))
+            always.count({"memory_waits": waits})
         self._final |= {name: registers[name] for name in block.final if name in registers}
         if block.jump:
             location = block.jump.location

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 
-from synergy_ml.analysis.ptx.matrices import fragment_bytes
+from synergy_ml.analysis.ptx.matrices import fragment_bytes, fragment_row
 from synergy_ml.analysis.ptx.opcodes import Opcode, elements
 from synergy_ml.analysis.ptx.parser import Instruction
 from synergy_ml.analysis.symbolic import indices
@@ -58,12 +58,26 @@ def add_accesses(
         add(address, "shared", 4 * len(elements(instruction.operands[not loads])), loads, not loads)
     elif opcode.name == "wmma":
         loads, size_bytes = "load" in opcode.suffixes, fragment_bytes(opcode)
-        own_part = build.combine((address, 1), (indices.lane(build), size_bytes))
+        own_part = build.add(address, _fragment_offset(build, opcode, instruction, read))
         add(own_part, opcode.space, size_bytes, loads, not loads)
     elif opcode.name == "cp" and len(opcode.spaces) == 2 and len(places) >= 2:
         size_bytes = _copy_bytes(instruction, read, effects)
         add(address, opcode.spaces[0], size_bytes, False, True)
         add(read(places[1]), opcode.spaces[1], size_bytes, True, False)
+
+
+def _fragment_offset(
+    build: Builder, opcode: Opcode, instruction: Instruction, read: Callable[[str], Expr]
+) -> Expr:
+    """Of a thread's share of a matrix, whose rows lie the last operand's elements apart."""
+    lane, size_bytes = indices.lane(build), fragment_bytes(opcode)
+    row_bytes, element_bytes = fragment_row(opcode)
+    if len(instruction.operands) < 3 or not element_bytes or row_bytes < size_bytes:
+        return build.combine((lane, size_bytes))
+    shift = (row_bytes // size_bytes).bit_length() - 1
+    row = build.shift_right(lane, build.constant(shift), 32, False)
+    start = build.multiply(row, build.extend(read(instruction.operands[2]), 32, False))
+    return build.combine((start, element_bytes), (lane, size_bytes), (row, -row_bytes))
 
 
 def _texel(
