@@ -25,7 +25,7 @@ BATCH = 60  # launches that share one warm-up
 REPEATS_AT_TOP, REPEATS_AT_CAP = 5, 11
 PRODUCTS_BETWEEN, PRODUCTS_TO_WARM_UP = 12, 1300
 CLOCK_READING_NS, PAUSE_NS = 40_000, 6_000_000
-SENSOR_STEP_S = 0.105  # counters and power are renewed every 100 ms
+SENSOR_STEP_S = 0.21  # GPM's counters were seen to be renewed only every 200 ms
 LONGEST_S = 0.04
 # Each buffer's `Content` in timing.cu. Indices come first, out of reach of a write that overruns.
 BUFFERS = {"index": 3, "start": 4, "near": 5, "in": 1, "p": 2, "q": 2} | dict.fromkeys("xzwy", 0)
@@ -167,11 +167,13 @@ def measure(launches: list[Launch], path: Path, deadline_s: float) -> None:
             print(f"{launch.name}: {error}", flush=True)
             gpu.cupy.cuda.Device().synchronize()
     launches = [each for each in launches if each.name in found]
-    while launches and (room := int((deadline_s - time.time() - 3) / 0.5)) > 0:
+    while launches and (room := int((deadline_s - time.time() - 3) / 0.4)) > 0:
         batch, launches = launches[: min(BATCH, room)], launches[min(BATCH, room) :]
         time.sleep(0.5)  # for the clock to recover
         for launch, samples in zip(batch, gpu.samples(batch, capped=False), strict=True):
             found[launch.name]["top"] = samples
+            if launch.origin in ("limits", "suite"):  # `sweep` reads the suite's counters
+                continue
             try:
                 found[launch.name] |= gpu.counters(launch, samples[-1][0])
             except Exception as error:
