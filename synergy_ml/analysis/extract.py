@@ -1,5 +1,6 @@
 """Features from files, folders and text: the way into the analysis."""
 
+import contextlib
 import os
 import threading
 import warnings
@@ -28,7 +29,7 @@ from synergy_ml.analysis.frontend.unit import (
     define_lines,
     parse_architecture,
 )
-from synergy_ml.analysis.ptx.demangle import base_name
+from synergy_ml.analysis.ptx.demangle import base_name, demangle
 from synergy_ml.analysis.ptx.short_names import WIDTH
 from synergy_ml.analysis.request import (
     Arguments,
@@ -66,6 +67,7 @@ def extract_features(
     grid: SizesByKernel | None = None,
     block: SizesByKernel | None = None,
     arch: str | None = None,
+    preferred_arch: str | None = None,
     progress: Progress = no_progress,
 ) -> list[KernelFeatures]:
     """What a mean thread of each kernel executes.
@@ -73,10 +75,11 @@ def extract_features(
     `paths` are CUDA, OpenCL or PTX files, binaries, folders or `compile_commands.json`. `kernel`
     is a name or several. `args` holds scalar arguments by name or position: {"n": 10}, or for one
     kernel {"saxpy.n": 10}. `grid` counts blocks. It and `block` may be dictionaries by kernel, with
-    None for all others. A named file that cannot be read raises InputError; one found in a folder
-    gives a SynergyWarning.
+    None for all others. Without `arch`, CUDA is compiled for `preferred_arch`, such as "sm_90", if
+    the compiler and the source accept it. A named file that cannot be read raises InputError; one
+    found in a folder gives a SynergyWarning.
     """
-    flags = describe_flags(defines, include_dirs, arch)
+    flags = describe_flags(defines, include_dirs, arch, preferred_arch)
     request = describe_request(kernel, args, grid, block)
     extraction = extract_all(paths, flags, request, progress)
     for source, error in extraction.failures:
@@ -97,20 +100,30 @@ def analyse_source(
     grid: SizesByKernel | None = None,
     block: SizesByKernel | None = None,
     arch: str | None = None,
+    preferred_arch: str | None = None,
 ) -> list[KernelFeatures]:
     """As `extract_features`, for text in the language "cuda", "opencl" or "ptx"."""
     if language not in ("cuda", "opencl", "ptx"):
         raise InputError(f"unknown language {language!r}. Use cuda, opencl or ptx.")
-    flags = describe_flags(defines, include_dirs, arch)
+    flags = describe_flags(defines, include_dirs, arch, preferred_arch)
     request = describe_request(kernel, args, grid, block)
     name = f"<{language} source>"
-    findings = _analyse(Unit(name, None, language, text, flags), request)
+    unit = Unit(name, None, language, text, flags)
+    try:
+        findings = _analyse(unit, request)
+    except CompileError as error:
+        findings = _analyse_chosen(unit, request, error)
     if not findings.all_names:
         raise _no_kernel(name, findings)
     return _checked(name, [findings], request)
 
 
-def describe_flags(defines: Defines, include_dirs: Sequence[StrPath], arch: str | None) -> Flags:
+def describe_flags(
+    defines: Defines,
+    include_dirs: Sequence[StrPath],
+    arch: str | None,
+    preferred_arch: str | None = None,
+) -> Flags:
     if isinstance(defines, Mapping):
         defines = [_definition(name, value) for name, value in defines.items()]
     defines = (defines,) if isinstance(defines, str) else tuple(defines)
@@ -121,7 +134,12 @@ def describe_flags(defines: Defines, include_dirs: Sequence[StrPath], arch: str 
         if last.get(name, define) != define:
             warnings.warn(f"-D {define} replaces -D {last[name]}.", SynergyWarning, stacklevel=3)
         last[name] = define
-    return Flags(defines, tuple(_paths(include_dirs)), arch and parse_architecture(arch))
+    return Flags(
+        defines,
+        tuple(_paths(include_dirs)),
+        arch and parse_architecture(arch),
+        preferred_arch=preferred_arch and parse_architecture(preferred_arch),
+    )
 
 
 def _definition(name: str, value: object) -> str:
@@ -215,7 +233,20 @@ def _analyse_in_context(path: Path, unit: Unit, request: Request) -> Findings:
     if isinstance(alone, Findings):
         return alone
     names = alone.undefined_names
-    raise InputError(f"{alone}{project.definition_hints(path, names) if names else ''}")
+    error_with_hints = InputError(
+        f"{alone}{project.definition_hints(path, names) if names else ''}"
+    )
+    return _analyse_chosen(unit, request, error_with_hints)
+
+
+def _analyse_chosen(unit: Unit, request: Request, error: InputError) -> Findings:
+    """The kernels that were asked for, of CUDA in which other device code has the error."""
+    needed = tuple(base_name(demangle(name).name).strip() for name in request.kernels)
+    if needed and unit.language == "cuda":
+        with contextlib.suppress(CompileError):
+            if (findings := _analyse(replace(unit, needed=needed), request)).kernels:
+                return findings
+    raise error
 
 
 def _compiled(unit: Unit, part: Path | None) -> Compiled:

@@ -58,3 +58,26 @@ def test_the_digest_follows_the_code_and_not_its_layout(write):
     texts = SOURCE, f"\n// moved\n{SOURCE}", SOURCE.replace("= j;", "= -j;")
     same, moved, changed = (extract_features(write("k.cl", text))[0].digest for text in texts)
     assert same == moved != changed
+
+
+@pytest.mark.parametrize("place", ["src", "given", "listed"])
+def test_a_header_that_is_tested_for_is_noticed_when_it_comes_and_goes(
+    write, tmp_path, monkeypatch, place
+):
+    monkeypatch.setenv("CPATH", str(tmp_path / "listed"))
+    write(
+        "src/size.h",
+        '#define TUNED "tuned/on.h"\n#if __has_include(TUNED)\n#define SIZE 9\n'
+        "#else\n#define SIZE 3\n#endif",
+    )
+    path = write("src/k.cl", SOURCE)
+
+    def stores():
+        (kernel,) = extract_features(path, include_dirs=[tmp_path / "given"], args={"n": 0})
+        return kernel.per_thread["gl_access"]
+
+    assert stores() == 3
+    header = write(f"{place}/tuned/on.h", "")
+    assert stores() == 9
+    header.unlink()
+    assert stores() == 3

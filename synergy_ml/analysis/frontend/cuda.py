@@ -10,11 +10,10 @@ from synergy_ml.analysis.frontend import tools
 from synergy_ml.analysis.frontend.diagnostics import Diagnostic, compile_error, parse_errors
 from synergy_ml.analysis.frontend.host_code import HostCode, instance_requests
 from synergy_ml.analysis.frontend.preprocessed import Preprocessed
-from synergy_ml.analysis.frontend.unit import Repair
+from synergy_ml.analysis.frontend.unit import ArchitectureError, Repair
 from synergy_ml.analysis.frontend.workspace import Workspace
 from synergy_ml.base.errors import InputError
 
-DEFAULT_ARCHITECTURE = "80"
 _MOST_MISSING_HEADERS = 200
 _MOST_REPAIRS = 24
 # By the error that asks for them. Each slows the compiler down, or changes the code.
@@ -27,6 +26,14 @@ _FLAGS_BY_NAME = {
     r"u?int(\d+|ptr)_t": "--pre-include=stdint.h",
     r"(FLT|DBL)_(MAX|MIN|EPSILON)": "--pre-include=float.h",
     r"assert": "--pre-include=assert.h",
+    r"(__)?(nv_)?half2?(_raw)?|__(\w+2half2?(_r[nzud])?|(half2?2|low2|high2)\w+)": (
+        "--pre-include=cuda_fp16.h"
+    ),
+    r"(__|nv_)\w*bfloat16\w*": "--pre-include=cuda_bf16.h",
+    r"__nv_\w*fp8\w*": "--pre-include=cuda_fp8.h",
+    r"(make_)?cu(Float|Double)?Complex": "--pre-include=cuComplex.h",
+    r"CUDART_(INF|NAN|PI)\w*": "--pre-include=math_constants.h",
+    r"CUtensorMap": "--pre-include=cuda.h",
 }
 # A quarter of a small compile goes on the special functions of libstdc++'s <cmath>, which kernels
 # cannot call. This skips them, but also the headers that they happen to include.
@@ -81,13 +88,14 @@ class _Compilation:
     def __init__(self, nvcc: list[str], workspace: Workspace, deadline: tools.Deadline) -> None:
         flags = workspace.unit.flags
         self._workspace, self._deadline = workspace, deadline
-        self._command = [*nvcc, f"-arch=compute_{flags.arch or DEFAULT_ARCHITECTURE}", "-w"]
+        self._command = [*nvcc, f"-arch=compute_{flags.arch}", "-w"]
         self._command += [
             "--allow-unsupported-compiler",
             "--expt-relaxed-constexpr",
         ]
         self._command += [f"-std={flags.standard}"] if flags.standard else []
-        self._command.append(_LEAN_HEADERS)
+        # Where a compile takes a minute, a second one would cost more than this can save.
+        self._command += [] if workspace.libraries else [_LEAN_HEADERS]
 
     def _nvcc(self, *flags: str) -> list[Diagnostic]:
         zig_cache = str(self._workspace.root / "zig")
@@ -96,9 +104,9 @@ class _Compilation:
             [*self._command, *flags], self._workspace.root, self._deadline, environment
         )
         errors = parse_errors(output) if status else []
-        if "Unsupported gpu architecture" in output and self._workspace.unit.flags.arch:
+        if "Unsupported gpu architecture" in output:
             problem = tools.first_error_line(output)
-            raise InputError(f"{self._workspace.unit.name}: {problem}. Give another --arch.")
+            raise ArchitectureError(f"{self._workspace.unit.name}: {problem}. Give another --arch.")
         if status and not errors:
             raise tools.ToolError(tools.first_error_line(output))
         return errors
@@ -108,11 +116,13 @@ class _Compilation:
         source = self._preprocess()
         if _OLD_CUDA.search(source.users_text(0, len(source.text))):
             source = self._preprocess("-include", workspace.add_prelude("cuda_prelude.h"))
-        host = HostCode(source)
+        host = HostCode(source, workspace.unit.needed)
         for _ in range(_MOST_REPAIRS):
             workspace.write("unit.cup", host.text() + instance_requests(workspace.unit.instances))
             errors = self._nvcc("-ptx", "-lineinfo", "unit.cup", "-o", "out.ptx")
             if not errors:
+                if cause := host.lost_overload():
+                    raise compile_error(workspace, cause)
                 return workspace.read("out.ptx"), source, self._repairs(host)
             missing = _flags_for(errors).difference(self._command)
             if missing or _LEAN_HEADERS in self._command:
@@ -137,7 +147,7 @@ class _Compilation:
         values = dict(each.split("=", 1) for each in workspace.unit.flags.defines if "=" in each)
         text = _GLOBAL_AND_DEVICE.sub(r"\1", workspace.read("out.ii"))
         source = Preprocessed(_UNROLL.sub(lambda m: m[1] + values.get(m[2], m[2]), text))
-        workspace.included |= source.files
+        workspace.note_headers(source)
         return source
 
     def _failure(self, host: HostCode, errors: list[Diagnostic]) -> Exception:
@@ -149,7 +159,10 @@ class _Compilation:
                 "Give --kernel the template's name with all its arguments."
             )
         complaint = compile_error(
-            self._workspace, host.root_cause(errors), host.in_device_code(errors)
+            self._workspace,
+            host.root_cause(errors),
+            host.in_device_code(errors),
+            host.sound_kernel(errors),
         )
         if host.causes or any(map(host.place_in_users_code, errors)):
             return complaint
@@ -161,6 +174,7 @@ class _Compilation:
     def _repairs(self, host: HostCode) -> list[Repair]:
         left_out = (
             ("host_code", "host code that does not compile is left out", host.causes),
+            ("other_code", "other device code that does not compile is left out", host.unneeded),
             ("dialect", "CUDA's own function replaces the file's", host.superseded),
         )
         return [

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from synergy_ml.analysis.frontend import pytorch
 from synergy_ml.analysis.frontend.unit import CompileError
 from synergy_ml.analysis.frontend.workspace import Workspace
 
@@ -33,6 +34,10 @@ class Diagnostic(NamedTuple):
         return match and (match[1] or match[2])
 
     @property
+    def lacks_namespace(self) -> bool:
+        return self.message.startswith('name followed by "::"')
+
+    @property
     def missing_header(self) -> str | None:
         match = _MISSING_HEADER.match(self.message)
         return match and (match[1] or match[2])
@@ -49,18 +54,36 @@ def parse_errors(output: str) -> list[Diagnostic]:
 
 
 def compile_error(
-    workspace: Workspace, error: Diagnostic, others: Sequence[Diagnostic] = ()
+    workspace: Workspace,
+    error: Diagnostic,
+    others: Sequence[Diagnostic] = (),
+    sound_kernel: str | None = None,
 ) -> CompileError:
     file, name = workspace.shown(error.file), workspace.unit.name
     place = f"{file}:{error.line}" + ("" if file == name else f" (while reading {name})")
-    if error.undefined_name:
-        remedy = f"If it is a macro, define it with -D {error.undefined_name}=VALUE."
-    elif error.missing_header:
-        remedy = "Name its folder with -I DIR."
-    else:
-        remedy = "Correct the source, or give the -D and -I flags that it is built with."
-    if missing := workspace.missing_headers:
-        remedy += f" Not found, and taken as empty: {', '.join(missing[:5])}; use -I DIR."
     names = [each.undefined_name for each in (error, *others)] if error.undefined_name else []
-    message = f"{place}: {error.message[:300].rstrip('.')}. {remedy}"
-    return CompileError(message, list(dict.fromkeys(filter(None, names)))[:_MOST_NAMES])
+    message = f"{place}: {error.message[:300].rstrip('.')}. {_remedy(workspace, error)}"
+    if sound_kernel:
+        message += f" Other kernels can be read alone, as in --kernel {sound_kernel}."
+    distinct = list(dict.fromkeys(filter(None, names)))
+    return CompileError(message, distinct[:_MOST_NAMES], error.message)
+
+
+def _remedy(workspace: Workspace, error: Diagnostic) -> str:
+    missing, name = workspace.missing_headers, error.undefined_name
+    remedies = []
+    if any(map(pytorch.has_header, missing)) and not pytorch.header_folders():
+        remedies.append("Install PyTorch beside synergy-ml for its headers; any build will do.")
+    if missing:
+        remedies.append(f"Not found, and taken as empty: {', '.join(missing[:5])}; use -I DIR.")
+    if name and name.isupper():
+        remedies.insert(0, f"If it is a macro, define it with -D {name}=VALUE.")
+    elif name and not name.startswith("__"):  # those are the compiler's or a library's
+        remedies.append(f"If it is a macro, define it with -D {name}=VALUE.")
+    elif error.missing_header:
+        remedies.insert(0, "Name its folder with -I DIR.")
+    elif "architecture" in error.message:
+        remedies.insert(0, "Give a newer --arch, or none.")
+    elif not (missing and (name or error.lacks_namespace)):
+        remedies.insert(0, "Correct the source, or give the -D and -I flags that it is built with.")
+    return " ".join(remedies)

@@ -9,6 +9,7 @@ from synergy_ml.analysis.frontend.preprocessed import (
     Declaration,
     Preprocessed,
     is_function,
+    name_and_parameters,
     without_attributes,
 )
 from synergy_ml.base.errors import InputError
@@ -48,13 +49,16 @@ def instance_entries(ptx: str, instances: Sequence[str]) -> tuple[tuple[str, str
 
 
 class HostCode:
-    def __init__(self, source: Preprocessed) -> None:
-        self._source = source
+    def __init__(self, source: Preprocessed, needed: Sequence[str] = ()) -> None:
+        """If only some kernels are `needed`, other device code may be left out too."""
+        self._source, self._needed = source, needed
         self._users_files = {segment.file for segment in source.segments}
         self._edits: dict[tuple[int, int], str] = {}  # new text for ranges that do not overlap
         self._instances: list[str | None] = []  # launched by code that was left out
         self._lost_names: list[tuple[set[str], Diagnostic]] = []
         self.causes: list[Diagnostic] = []  # one for each piece that was left out
+        self.unneeded: list[Diagnostic] = []  # one for each error in device code that was left out
+        self._lost_functions: dict[str, Diagnostic] = {}
         self.superseded: list[Diagnostic] = []  # one for each function that CUDA now has itself
         for declaration in source.declarations:
             if _TEXTURE_REFERENCE.fullmatch(source.head(declaration)):
@@ -101,12 +105,56 @@ class HostCode:
                 self._edits[whole] = self._blanked(*whole)
                 self.superseded.append(error)
             elif found and not on_host:
-                return False
+                if not self._needed or any(self._kernel_name(d) in self._needed for d in found):
+                    return False
+                changed |= self._drop_device_code(found, _clearest(error, errors))
             for each in on_host:
                 faulty.setdefault(id(each), (each, _clearest(error, errors)))
         for declaration, error in faulty.values():
             changed |= self._drop(declaration, error)
         return changed
+
+    def _kernel_name(self, declaration: Declaration) -> str | None:
+        head = self._source.head(declaration)
+        return name_and_parameters(head)[0] if "((global))" in head else None
+
+    def _drop_device_code(self, declarations: list[Declaration], cause: Diagnostic) -> bool:
+        """Whole, so that whatever uses it fails in turn."""
+        new = [each for each in declarations if (each.start, each.end) not in self._edits]
+        for each in new:
+            whole = each.start, each.end
+            self._edits[whole] = self._blanked(*whole)
+            self._lost_names.append((set(re.findall(r"\w+", self._source.head(each))), cause))
+            name, _ = name_and_parameters(self._source.head(each))
+            if name and not self._kernel_name(each):
+                self._lost_functions[name] = cause
+            self.unneeded.append(cause)
+        return bool(new)
+
+    def lost_overload(self) -> Diagnostic | None:
+        """The error in a function that was left out, if a call may now go to a namesake."""
+        if not self._lost_functions:
+            return None
+        for each in self._source.declarations:
+            is_kept = (each.start, each.end) not in self._edits and not each.is_container
+            if (
+                is_kept
+                and self._is_device(each)
+                and self._kernel_name(each) in (None, *self._needed)
+            ):
+                words = re.findall(r"\w+", self._source.users_text(each.head_end, each.end))
+                if causes := [self._lost_functions[w] for w in words if w in self._lost_functions]:
+                    return causes[0]
+        return None
+
+    def sound_kernel(self, errors: list[Diagnostic]) -> str | None:
+        """The name of one without errors, if only other kernels have them."""
+        found = (each for error in errors for each in self._declarations(error))
+        faulty = {self._kernel_name(each) for each in found if self._is_device(each)}
+        if self._needed or not faulty or None in faulty:
+            return None
+        names = map(self._kernel_name, self._source.declarations)
+        return next((name for name in names if name and name not in faulty), None)
 
     def _is_defined_by_cuda(self, error: Diagnostic) -> bool:
         """As `atomicAdd` for doubles is, which programs once had to bring."""
@@ -170,5 +218,6 @@ class HostCode:
 
 
 def _clearest(error: Diagnostic, errors: list[Diagnostic]) -> Diagnostic:
-    """An unknown type gives several errors on one line, of which one names it."""
-    return next((e for e in errors if e[:2] == error[:2] and e.undefined_name), error)
+    """An unknown type or namespace gives several errors on one line, of which one says so."""
+    on_line = (each for each in errors if each[:2] == error[:2])
+    return next((each for each in on_line if each.undefined_name or each.lacks_namespace), error)

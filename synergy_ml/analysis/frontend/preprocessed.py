@@ -8,7 +8,9 @@ from functools import cached_property
 from typing import NamedTuple
 
 _MARKER = re.compile(r'\n# (\d{1,9}) "((?:[^"\\\n]|\\.)*+)"([ \d]*+)(?=\n)')
-_SYSTEM_FILE = re.compile(r"<|missing/|/.*/(bin/\.\.|include|lib)/|(\./)?(prelude|defines)\.h$")
+_SYSTEM_FILE = re.compile(
+    r"<|missing/|library\d/|/.*/(bin/\.\.|include|lib)/|(\./)?(prelude|defines)\.h$"
+)
 _LITERAL = r"""R"(?P<tag>\w{0,16})\(.*?\)(?P=tag)"|"(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.){1,8}+\'"""
 _TOKEN = re.compile(rf"{_LITERAL}|^[ \t]*+#[^\n]*+|[{{}}();]", re.MULTILINE | re.DOTALL)
 _DIRECTIVE = re.compile(r"^[ \t]*+#[^\n]*+", re.MULTILINE)
@@ -16,6 +18,7 @@ _DIRECTIVE_OR_CODE = re.compile(r"#[^\n]*+|\S")
 _ATTRIBUTE = re.compile(
     r"\b(?:__attribute__?|__launch_bounds__|alignas|noexcept|throw|__declspec)\s*+\("
 )
+_NAME_AND_PARENTHESIS = re.compile(r"\b(\w++)\s*+(?:<[^();]*>)?\s*+\(")
 _CONTAINER = re.compile(r'\b(namespace|struct|class|union)\b[^()=]*+$|\bextern\s*+"C(\+\+)?"\s*+$')
 
 
@@ -186,6 +189,16 @@ def without_attributes(head: str) -> str:
     while match := _ATTRIBUTE.search(head):
         head = head[: match.start()] + head[closing_parenthesis(head, match.end() - 1) + 1 :]
     return head
+
+
+def name_and_parameters(head: str) -> tuple[str | None, str]:
+    """Of a function."""
+    head, name, parameters, position = without_attributes(head), None, "", 0
+    # Parentheses can also stand in a template's arguments, but the parameters come last.
+    while match := _NAME_AND_PARENTHESIS.search(head, position):
+        position = closing_parenthesis(head, match.end() - 1)
+        name, parameters = match[1], head[match.end() : position]
+    return name, parameters
 
 
 def is_function(head: str) -> bool:

@@ -70,7 +70,7 @@ def _neighbours(path: Path, names: re.Pattern[str]) -> list[Path]:
     return [each for folder in folders for each in _entries(folder, names)][:_MOST_NEIGHBOURS]
 
 
-def _text(path: Path) -> str:
+def text_of(path: Path) -> str:
     try:
         is_source = path.is_file() and path.stat().st_size <= limits.SOURCE_BYTES
         return path.read_text("utf-8", "replace") if is_source else ""
@@ -85,7 +85,7 @@ def with_includes(path: Path) -> set[str]:
         file = pending.pop()
         if is_file(file) and (real := os.path.realpath(file)) not in found:
             found.add(real)
-            pending += [file.parent / name for name in _INCLUDE.findall(_text(file))]
+            pending += [file.parent / name for name in _INCLUDE.findall(text_of(file))]
     return found
 
 
@@ -101,11 +101,11 @@ def definition_hints(path: Path, names: Sequence[str]) -> str:
     """Sentences on where undefined names get their values; the analysis itself never guesses."""
     others = [name for name in names[1:] if name.isupper()]
     hints = [f"Also undefined: {', '.join(others)}."] if others else []
-    if switch := _switch(_text(path), names[0]):
+    if switch := _switch(text_of(path), names[0]):
         hints.append(f"The file defines {names[0]} if given -D {switch}.")
     open_names = list(names[bool(switch) :])
     for file in _neighbours(path, _HOST_FILE):
-        text = _text(file) if open_names and file != path else ""
+        text = text_of(file) if open_names and file != path else ""
         if values := {name: value for name in open_names if (value := _value(text, name))}:
             hints.append(f"{file} has {', '.join(map('='.join, values.items()))}.")
             open_names = [name for name in open_names if name not in values]

@@ -7,7 +7,7 @@ from dataclasses import replace
 from synergy_ml.analysis.frontend.preprocessed import (
     Declaration,
     Preprocessed,
-    closing_parenthesis,
+    name_and_parameters,
     without_attributes,
 )
 from synergy_ml.analysis.frontend.unit import KernelDeclaration
@@ -19,7 +19,6 @@ _IS_KERNEL = {
     "cuda": re.compile(r"__attribute__\s*\(\(global\)\)"),
     "opencl": re.compile(r"\b(__)?kernel\b"),
 }
-_NAME_AND_PARENTHESIS = re.compile(r"\b(\w++)\s*+(?:<[^();]*>)?\s*+\(")
 _TEMPLATE = re.compile(r"\s*template\s*<([^>]*)")
 _EXAMPLE_VALUES = {"class": "float", "typename": "float", "bool": "true"}
 _PRAGMA = re.compile(r"#\s*pragma\s+synergy\s+target\s*\(\s*([^()\s]+)\s*\)\s*;?")
@@ -72,11 +71,7 @@ def _kernel(
     head = source.head(declaration)
     if not _IS_KERNEL[language].search(head):
         return None
-    head, name, parameters, position = without_attributes(head), None, "", 0
-    # Parentheses can also stand in a template's arguments, but the parameters come last.
-    while match := _NAME_AND_PARENTHESIS.search(head, position):
-        position = closing_parenthesis(head, match.end() - 1)
-        name, parameters = match[1], head[match.end() : position]
+    name, parameters = name_and_parameters(head)
     if name is None:
         return None
     texts = [] if parameters.strip() in ("", "void") else split_outside_brackets(parameters, ",")
@@ -88,7 +83,7 @@ def _kernel(
 
 def _example(name: str, head: str) -> str:
     """With an argument of the right kind for each template parameter that has no default."""
-    template = _TEMPLATE.match(head)
+    template = _TEMPLATE.match(without_attributes(head))
     kinds = [each.split() for each in template[1].split(",") if "=" not in each] if template else []
     values = (_EXAMPLE_VALUES.get(words[0], "16") for words in kinds if words)
     return f"{name}<{', '.join(values)}>"

@@ -20,6 +20,7 @@ from synergy_ml.analysis import limits
 from synergy_ml.base.errors import InputError
 
 Command = tuple[str, ...]
+SEARCH_PATH_VARIABLES = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 
 _worker = threading.local()
 
@@ -43,8 +44,11 @@ class Deadline:
         return cls(subject, limit_s, time.monotonic() + limit_s)
 
 
-def _in_package(package: str, pattern: str) -> list[Path]:
-    spec = importlib.util.find_spec(package)
+def in_package(package: str, pattern: str) -> list[Path]:
+    try:
+        spec = importlib.util.find_spec(package)
+    except ValueError:  # the program has put a module of its own making under that name
+        return []
     folders = spec.submodule_search_locations if spec else None
     return [path for folder in folders or () for path in sorted(Path(folder).glob(pattern))]
 
@@ -52,11 +56,11 @@ def _in_package(package: str, pattern: str) -> list[Path]:
 def cuda_tools(name: str) -> Iterator[Command]:
     if on_path := shutil.which(name):
         yield (str(Path(on_path).absolute()),)
-    yield from ((str(path),) for path in _in_package("nvidia", f"cu*/bin/{name}"))
+    yield from ((str(path),) for path in in_package("nvidia", f"cu*/bin/{name}"))
 
 
 def zig() -> Path | None:
-    return next(iter(_in_package("ziglang", "zig")), None)
+    return next(iter(in_package("ziglang", "zig")), None)
 
 
 def clangs() -> Iterator[Command]:

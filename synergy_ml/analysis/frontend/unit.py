@@ -17,9 +17,16 @@ Repair = tuple[str, str, str, int | None, str | None]
 class CompileError(InputError):
     """The source does not compile."""
 
-    def __init__(self, message: str, undefined_names: Sequence[str] = ()) -> None:
+    def __init__(
+        self, message: str, undefined_names: Sequence[str] = (), problem: str = ""
+    ) -> None:
         super().__init__(message)
         self.undefined_names = tuple(undefined_names)
+        self.problem = problem  # in the compiler's words
+
+
+class ArchitectureError(InputError):
+    """The compiler does not know the architecture."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,7 @@ class Flags:
     include_dirs: tuple[Path, ...] = ()
     arch: str | None = None  # such as "90a"
     standard: str | None = None  # such as "c++20"
+    preferred_arch: str | None = None  # tried first, where there is no `arch`
 
     def then(self, later: "Flags") -> "Flags":
         return Flags(
@@ -35,6 +43,7 @@ class Flags:
             later.include_dirs + self.include_dirs,
             later.arch or self.arch,
             later.standard or self.standard,
+            later.preferred_arch or self.preferred_arch,
         )
 
 
@@ -46,6 +55,8 @@ class Unit:
     text: str
     flags: Flags
     instances: tuple[str, ...] = ()  # kernel templates to instantiate, such as scale<float>
+    # The base names of the only kernels that have to compile. Without any, all have to.
+    needed: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,13 @@ copied, folders are linked under plain names, and definitions are written to a h
 
 import os
 import re
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from synergy_ml.analysis.frontend.project import header_folders, is_file
+from synergy_ml.analysis.frontend.preprocessed import Preprocessed
+from synergy_ml.analysis.frontend.project import header_folders, is_file, text_of
+from synergy_ml.analysis.frontend.tools import SEARCH_PATH_VARIABLES
 from synergy_ml.analysis.frontend.unit import Repair, Unit, define_lines
 from synergy_ml.base.folders import package_data
 
@@ -17,19 +20,34 @@ from synergy_ml.base.folders import package_data
 _STAND_INS = "missing/1/2/3/4/5/6"
 _LINK = re.compile(r"folder(\d+)/(.*)", re.DOTALL)
 _VECTOR_MATH = ("cutil_math.h", "helper_math.h")
+_CUDA_LIBRARY = re.compile(r"(cu(blas|dnn|fft|solver|sparse|tensor)|nccl)\w*\.h")
+_DIRECTIVE = re.compile(r"^[ \t]*+#(?![ \t]*+include)(?:\\\n|[^\n])*+", re.MULTILINE)
+_HEADER_NAME = re.compile(r"""[<"]([^<>"\n\0]{1,200})[>"]""")
+_SYSTEM_FOLDERS = (Path("/usr/include"), Path("/usr/local/include"))
 
 
 def _data(name: str) -> str:
     return (package_data("features") / name).read_text("utf-8")
 
 
+def _stand_in(name: str) -> str:
+    if name in _VECTOR_MATH:
+        return _data("cuda_vector_math.h")
+    return _data("cuda_libraries.h") if _CUDA_LIBRARY.fullmatch(name) else ""
+
+
 class Workspace:
-    def __init__(self, root: Path, unit: Unit, searches_project: bool) -> None:
+    def __init__(
+        self, root: Path, unit: Unit, searches_project: bool, libraries: Sequence[Path] = ()
+    ) -> None:
+        """`libraries` are folders of headers that are not the user's own."""
         self.root, self.unit, self._searches_project = root, unit, searches_project
         self.source = "unit/source.cu" if unit.language == "cuda" else "unit/source.cl"
         self.missing_headers: list[str] = []
         self.found_headers: dict[str, Path] = {}  # each with the folder that holds it
         self.included: set[str] = set()  # by the compiler's names
+        self.users_headers: set[str] = set()  # those of them that are not the system's
+        self.libraries = {f"library{n}": folder for n, folder in enumerate(libraries)}
         self._prefixes = f"{root}/", f"{root.resolve()}/", "./"
         self._folders = [unit.folder, *unit.flags.include_dirs]
         (root / "unit").mkdir()
@@ -39,11 +57,25 @@ class Workspace:
         for number, folder in enumerate(self._folders):
             if folder is not None:
                 (root / f"folder{number}").symlink_to(folder.absolute())
+        for name, folder in self.libraries.items():
+            (root / name).symlink_to(folder)
 
     @property
     def include_flags(self) -> list[str]:
         """For all but the source's own folder, `folder0`."""
-        return [*(f"-Ifolder{n}" for n in range(1, len(self._folders))), f"-I{_STAND_INS}"]
+        folders = [*(f"folder{n}" for n in range(1, len(self._folders))), *self.libraries]
+        return [f"-I{folder}" for folder in (*folders, _STAND_INS)]
+
+    def note_headers(self, source: Preprocessed) -> None:
+        self.included |= source.files
+        self.users_headers = {name for name in source.headers if not name.startswith("library")}
+
+    def users_header_paths(self) -> list[Path]:
+        return sorted({path for name in self.users_headers if (path := self.real_path(name))})
+
+    def users_texts(self) -> Iterator[str]:
+        yield self.unit.text
+        yield from map(text_of, self.users_header_paths())
 
     def write(self, name: str, text: str) -> None:
         (self.root / name).write_text(text, "utf-8", "surrogateescape")
@@ -72,7 +104,9 @@ class Workspace:
     def header_repairs(self) -> list[Repair]:
         found = ", ".join(str(folder / header) for header, folder in self.found_headers.items())
         missing = ", ".join(
-            name + " (but for its arithmetic)" * name.endswith(_VECTOR_MATH)
+            name
+            + " (but for its arithmetic)" * name.endswith(_VECTOR_MATH)
+            + " (but for its types)" * bool(_CUDA_LIBRARY.fullmatch(name))
             for name in self.missing_headers
         )
         notes = (
@@ -92,7 +126,7 @@ class Workspace:
             return False
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(_data("cuda_vector_math.h") if path.name in _VECTOR_MATH else "")
+            path.write_text(_stand_in(path.name))
         except OSError:
             return False
         self.missing_headers.append(header)
@@ -109,6 +143,9 @@ class Workspace:
         link = _LINK.fullmatch(name)
         if link and int(link[1]) < len(self._folders) and (folder := self._folders[int(link[1])]):
             return folder / link[2]
+        top, _, rest = name.partition("/")
+        if top in self.libraries:
+            return self.libraries[top] / rest
         return Path(name) if name.startswith("/") else None
 
     def shown(self, name: str) -> str:
@@ -116,6 +153,13 @@ class Workspace:
         name = self._local(name)
         own = {self.source: self.unit.name, "defines.h": "-D"}
         return own.get(name) or str(self.real_path(name) or name)
+
+    def _tested_headers(self) -> list[str]:
+        """Those that `__has_include` may ask for, also by way of a macro."""
+        texts = [define_lines(self.unit.flags.defines), *self.users_texts()]
+        if not any("__has_include" in text for text in texts):
+            return []
+        return _HEADER_NAME.findall("\n".join(_DIRECTIVE.findall("\n".join(texts))))
 
     def watched_paths(self) -> set[Path]:
         """The headers that were read, and the places where a new one would be read instead."""
@@ -126,4 +170,15 @@ class Workspace:
         folders |= {path.parent for link in links if (path := self.real_path(link[0]))}
         sought = [*self.missing_headers, *self.found_headers]
         paths |= {folder / name for name in sought for folder in self._project_folders}
+        # These may also turn up wherever the compiler looks by itself.
+        if absent := {*self.missing_headers, *self._tested_headers()}:
+            listed = (os.environ.get(name, "").split(os.pathsep) for name in SEARCH_PATH_VARIABLES)
+            anywhere = {
+                *folders,
+                *_SYSTEM_FOLDERS,
+                *(Path(f) for each in listed for f in each if f),
+            }
+            anywhere |= {path.parent for path in self.users_header_paths()}
+            anywhere |= {path.parent for path in paths if path.name == "cuda_runtime.h"}
+            paths |= {folder / name for folder in anywhere for name in absent}
         return {path.absolute() for path in paths | {f / name for f in folders for name in names}}
