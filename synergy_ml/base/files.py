@@ -1,5 +1,6 @@
 """Reading users' files with clear errors, and writing files whole or not at all."""
 
+import io
 import json
 import math
 import os
@@ -15,6 +16,8 @@ from typing import Any, Protocol
 from synergy_ml.base.errors import InputError, SynergyError
 
 StrPath = str | os.PathLike[str]
+
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
 def read_bytes(path: Path, limit_bytes: int | None = None) -> bytes:
@@ -34,6 +37,16 @@ def read_bytes(path: Path, limit_bytes: int | None = None) -> bytes:
             f"{path}: larger than the limit of {most / 2**20:g} MiB. Check the path, or split it."
         )
     return b"".join(blocks)
+
+
+def read_text(path: Path, limit_bytes: int) -> str:
+    """In any of the encodings that editors and spreadsheets save, with every line end a `\\n`."""
+    import chardet
+
+    content = read_bytes(path, limit_bytes)
+    found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)
+    with io.TextIOWrapper(io.BytesIO(content), found["encoding"] or "utf-8", "replace") as file:
+        return file.read().replace("\ufeff", "")  # files that were joined have several
 
 
 class OutputKind(Protocol):

@@ -8,6 +8,7 @@ import typer
 
 from synergy_ml.base.errors import InputError
 from synergy_ml.base.files import PLOT, check_outputs
+from synergy_ml.cli._columns import ColumnOption, LogColumnOption, parse_columns
 from synergy_ml.cli._idle_power import parse_idle_power
 from synergy_ml.cli._output import JsonFlag, show_progress
 from synergy_ml.cli._placement import IdlePowerOption, show
@@ -74,6 +75,8 @@ def command(
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draw the front: .png, .svg or .pdf.")
     ] = None,
+    columns: ColumnOption = None,
+    log_columns: LogColumnOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Find the fastest and the most efficient design, and the best split between devices."""
@@ -104,6 +107,8 @@ def command(
             device_ids=devices or (),
             least_time_s=least_time,
             output=output,
+            columns=parse_columns(columns),
+            log_columns=parse_columns(log_columns),
             progress=progress,
         )
     show(found, as_json=as_json, plot=plot)

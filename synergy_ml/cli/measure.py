@@ -7,6 +7,7 @@ import typer
 
 from synergy_ml.base.errors import InputError
 from synergy_ml.base.files import check_outputs
+from synergy_ml.cli._columns import LogColumnOption, parse_columns
 from synergy_ml.cli._idle_power import parse_idle_power
 from synergy_ml.cli._wrapping import (
     WRAPPER_SETTINGS,
@@ -55,6 +56,7 @@ def command(
             help="An external meter's log of time and watts. Without a command, all of it counts.",
         ),
     ] = None,
+    log_columns: LogColumnOption = None,
     own_gpu: OwnGpuOption = False,
     as_json: JsonOption = False,
 ) -> None:
@@ -71,10 +73,10 @@ def command(
         if power_log:
             from synergy_ml.commands.wall_meter import LOG_ID, WallMeter, whole_log
 
-            log_idle_w = idle_power_w.pop(LOG_ID, None)
+            log = power_log, idle_power_w.pop(LOG_ID, None), parse_columns(log_columns)
             if not words:
-                raise finish(0, whole_log(power_log, log_idle_w), output, as_json)
-            wall_meter = WallMeter(power_log, log_idle_w)
+                raise finish(0, whole_log(*log), output, as_json)
+            wall_meter = WallMeter(*log)
         if not words:
             raise InputError("No command to measure. Write: synergy-ml measure -- COMMAND")
         options = Options(

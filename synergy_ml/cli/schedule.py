@@ -11,6 +11,7 @@ import typer
 
 from synergy_ml.base.errors import InputError
 from synergy_ml.base.files import PLOT, check_output
+from synergy_ml.cli._columns import ColumnOption, parse_columns
 from synergy_ml.cli._idle_power import parse_idle_power
 from synergy_ml.cli._output import JsonFlag
 from synergy_ml.cli._placement import IdlePowerOption, show
@@ -57,6 +58,7 @@ def command(
     k: Annotated[
         int, typer.Option("--k", metavar="K", help="hges: how many devices compete for a step.")
     ] = 2,
+    columns: ColumnOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Give independent tasks a device and a clock, for the least time or energy."""
@@ -78,6 +80,7 @@ def command(
             time_limit_s=time_limit,
             q=q,
             k=k,
+            columns=parse_columns(columns),
         )
     show(found, as_json=as_json, plot=plot)
 

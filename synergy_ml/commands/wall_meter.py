@@ -8,6 +8,7 @@ from synergy_ml.base.errors import InputError
 from synergy_ml.devices.energy import Energy, add_spans, unknown
 from synergy_ml.devices.power_log import PowerLog
 from synergy_ml.devices.results import DeviceEnergy, Result
+from synergy_ml.tables.text_table import Named
 
 LOG_ID = "log"
 _CATCH_UP_S = 3.0
@@ -18,10 +19,10 @@ Span = tuple[float, float]
 class WallMeter:
     """Spans are given in `time.monotonic()`; the log is read once the command has ended."""
 
-    def __init__(self, path: Path, idle_power_w: float | None) -> None:
+    def __init__(self, path: Path, idle_power_w: float | None, columns: Named = None) -> None:
         self.spans: list[Span] = []
         self.idle_span: Span | None = None
-        self._path = path
+        self._path, self._columns = path, columns
         self._idle_power_w = idle_power_w
         self._unix_offset_s = time.time() - time.monotonic()
 
@@ -44,17 +45,17 @@ class WallMeter:
 
     def _read(self) -> PowerLog:
         """Gives a running logger a little time to pass the end of the last span."""
-        log = PowerLog(self._path)
+        log = PowerLog(self._path, self._columns)
         if self.spans:
             end_s = self._in_unix(self.spans[-1])[1]
             while end_s - _CATCH_UP_S < log.end_s < end_s and time.time() < end_s + _CATCH_UP_S:
                 time.sleep(0.2)
-                log = PowerLog(self._path)
+                log = PowerLog(self._path, self._columns)
         return log
 
 
-def whole_log(path: Path, idle_power_w: float | None) -> Result:
-    log = PowerLog(path)
+def whole_log(path: Path, idle_power_w: float | None, columns: Named = None) -> Result:
+    log = PowerLog(path, columns)
     energy = _labelled(log.energy(log.start_s, log.end_s), path, idle_power_w, in_total=True)
     return Result(time_s=energy.time_s, devices=(energy,))
 

@@ -1,47 +1,38 @@
 """An external meter's log of time and watts, as Tsoi and Luk profile a whole host."""
 
-import math
-import re
-import time
-from datetime import datetime
-from itertools import pairwise
 from pathlib import Path
-from statistics import fmean, median
 
-from synergy_ml.base.errors import InputError
+import numpy as np
+
 from synergy_ml.devices.energy import Energy, unknown
 from synergy_ml.devices.timeline import TOO_SHORT, Timeline
-from synergy_ml.tables.text_table import TextTable, read_text_table
+from synergy_ml.tables.power_rows import Series, read_power_rows
+from synergy_ml.tables.text_table import Floats, Named
 
-_ALIASES = {
-    "time_s": ("time", "t_s", "t", "timestamp", "seconds", "unix_time", "datetime", "date"),
-    "power_w": ("watts", "power", "w", "watt", "power_watts", "p_w"),
-}
-_YEAR_FIRST = re.compile(r"\d{4}[-/]\d\d[-/]\d\d")
-_LONGEST_GAP = 10  # in sampling periods
-_BEING_WRITTEN_S = 2.0
-_LATEST_UNIX_S = 1e11
+# In sampling periods.
+_LONGEST_GAP = 10
+_LONGEST_EDGE = 2.5  # by which one source may start after the others, or end before them
 
 
 class PowerLog:
-    """Times are seconds, Unix time as a rule, or ISO 8601 dates (local, without a zone)."""
+    """The sum over the devices or outlets in the log."""
 
-    def __init__(self, path: Path) -> None:
-        table = read_text_table(path, tuple(_ALIASES), aliases=_ALIASES)
-        if table.ends_in_mid_line and time.time() - path.stat().st_mtime < _BEING_WRITTEN_S:
-            table = table.without_last_row()
-        readings_w: dict[float, list[float]] = {}
-        for time_s, power_w in zip(
-            _times_s(table), table.numbers("power_w", optional=True).tolist(), strict=True
-        ):
-            if not math.isnan(power_w):  # an empty cell
-                readings_w.setdefault(time_s, []).append(power_w)
-        if len(readings_w) < 2:
-            raise InputError(f"{path}: has readings at fewer than two times. Log for longer.")
-        # A meter may log faster than its clock ticks.
-        samples = sorted((time_s, fmean(each)) for time_s, each in readings_w.items())
-        self.start_s, self.end_s = samples[0][0], samples[-1][0]
-        self._timeline = _integrate(samples)
+    def __init__(self, path: Path, columns: Named = None) -> None:
+        sources = read_power_rows(path, columns)
+        time_s = np.unique(np.concatenate([each.time_s for each in sources]))
+        # Sources are read one after another, which makes the log no longer than any of them.
+        longest_s = max(float(np.ptp(each.time_s)) for each in sources)
+        if 0 < np.ptp(time_s) - longest_s < min(map(_period_s, sources)):
+            time_s = np.unique(np.minimum(time_s, time_s[0] + longest_s))
+        self.start_s, self.end_s = float(time_s[0]), float(time_s[-1])
+        power_w = np.zeros(len(time_s))
+        faults: dict[int, str] = {}
+        for each in sources:
+            power_w += np.interp(time_s, each.time_s, each.power_w)
+            faults |= _gaps(each, time_s)
+        self._timeline, watts = Timeline("log"), power_w.tolist()
+        for at, moment_s in enumerate(time_s.tolist()):
+            self._timeline.add_trapezoid(moment_s, watts[at - 1], watts[at], faults.get(at))
 
     def energy(self, start_s: float, end_s: float, *, estimate: bool = False) -> Energy:
         if not self._timeline.covers(start_s, end_s):
@@ -56,30 +47,17 @@ class PowerLog:
         return result
 
 
-def _integrate(samples: list[tuple[float, float]]) -> Timeline:
-    period_s = median(after[0] - before[0] for before, after in pairwise(samples))
-    timeline = Timeline("log")
-    for (before_s, before_w), (time_s, power_w) in pairwise([samples[0], *samples]):
-        gap_s = time_s - before_s
-        fault = f"The log has a gap of {gap_s:.3g} s." if gap_s > _LONGEST_GAP * period_s else None
-        timeline.add_trapezoid(time_s, before_w, power_w, fault)
-    return timeline
+def _period_s(series: Series) -> float:
+    return float(np.median(np.diff(series.time_s)))
 
 
-def _times_s(table: TextTable) -> list[float]:
-    cells = table.text("time_s")
-    if not (cells and re.search(r"[:/]|\d-\d", cells[0])):
-        numbers = table.numbers("time_s", minimum=-float("inf"))
-        while len(numbers) and numbers[0] > _LATEST_UNIX_S:  # milli-, micro- or nanoseconds
-            numbers = numbers / 1000
-        return list(numbers.tolist())
-    times_s = []
-    for row, cell in enumerate(cells):
-        try:
-            if not _YEAR_FIRST.match(cell):
-                raise ValueError
-            times_s.append(datetime.fromisoformat(cell.replace("/", "-")).timestamp())
-        except (ValueError, OverflowError):
-            problem = f"{cell[:40]!r} is not a time. Write Unix seconds, or 2025-01-31 14:30:05.2."
-            raise table.error(row, "time_s", problem) from None
-    return times_s
+def _gaps(series: Series, time_s: Floats) -> dict[int, str]:
+    """What is wrong with each stretch of the log, by its end, in which this source is silent."""
+    knots_s = np.r_[time_s[0], series.time_s, max(time_s[-1], series.time_s[-1])]
+    periods = np.r_[_LONGEST_EDGE, np.full(len(series.time_s) - 1, _LONGEST_GAP), _LONGEST_EDGE]
+    faults: dict[int, str] = {}
+    for at in np.flatnonzero(np.diff(knots_s) > periods * _period_s(series)):
+        whose = f" for {series.name}" if series.name else ""
+        fault = f"The log has a gap of {knots_s[at + 1] - knots_s[at]:.3g} s{whose}."
+        faults |= dict.fromkeys(range(*time_s.searchsorted(knots_s[at : at + 2], "right")), fault)
+    return faults

@@ -1,47 +1,35 @@
 """Rows given in Python, read by the same code as a file's."""
 
-import unicodedata
-import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from synergy_ml.base.errors import InputError, SynergyWarning
+import numpy as np
+
+from synergy_ml.base.errors import InputError
 from synergy_ml.base.files import StrPath
-from synergy_ml.tables.text_table import TextTable, read_text_table
+from synergy_ml.tables.headers import Header, TableSchema
+from synergy_ml.tables.text_table import Named, TextTable, read_text_table
 
 Rows = StrPath | Iterable[Mapping[str, Any]]
 
 
-def open_rows(
-    rows: Rows, required: Sequence[str], aliases: Mapping[str, Sequence[str]]
-) -> TextTable:
+def open_rows(rows: Rows, schema: TableSchema, columns: Named = None) -> TextTable:
     """From a file's path, dicts, or a pandas DataFrame."""
+    required = ", ".join(schema.required).replace("|", " or ")
     if not isinstance(rows, Iterable) or isinstance(rows, str):
-        table = read_text_table(Path(rows), required, aliases=aliases)
+        table = read_text_table(Path(rows), schema, columns)
     else:
         records = rows.to_dict("records") if hasattr(rows, "to_dict") else list(rows)
         if not all(isinstance(record, Mapping) for record in records):
-            raise InputError(f"Give a file, or rows as dicts with {', '.join(required)}.")
-        headers = tuple(dict.fromkeys(key for record in records for key in record))
-        cells = [[_cell(record.get(key)) for key in headers] for record in records]
-        lines = range(1, len(cells) + 1)
-        names = tuple(map(str, headers))
-        table = TextTable(Path("<rows>"), names, cells, lines, (), ",", False, aliases)
+            raise InputError(f"Give a file, or rows as dicts with {required}.")
+        keys = tuple(dict.fromkeys(key for record in records for key in record))
+        cells = np.array([[_cell(record.get(key)) for key in keys] for record in records], object)
+        header = Header(tuple(map(str, keys)), schema, columns or {})
+        table = TextTable(Path("<rows>"), header, cells, np.arange(1, len(cells) + 1))
     if not len(table):
-        raise InputError(f"{table.path}: has no rows. Add one with {', '.join(required)}.")
+        raise InputError(f"{table.path}: has no rows. Add one with {required}.")
     return table
-
-
-def warn_of_lookalikes(table: TextTable, names: Iterable[str], what: str) -> None:
-    """`GPU0` beside `gpu0` is more often a slip than another device."""
-    seen: dict[str, str] = {}
-    for name in names:
-        key = unicodedata.normalize("NFKC", name).casefold().rstrip(".").replace(" ", "")
-        if (other := seen.setdefault(key, name)) != name:
-            message = f"{table.path}: {other!r} and {name!r} count as two {what}."
-            warnings.warn(f"{message} If they are one, spell them alike.", SynergyWarning, 3)
-            return
 
 
 def _cell(value: object) -> str:

@@ -2,10 +2,14 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
 
 _UNKNOWN = frozenset(
-    {"", "-", "–", "—", "?", "na", "n/a", "#n/a", "[n/a]", "nan", "null", "none", "unknown"}
+    {"", "-", "–", "—", "?", "na", "n/a", "#n/a", "nan", "null", "none", "unknown"}
+    | {"[n/a]", "[not supported]", "[unknown error]"}  # from nvidia-smi
 )
 _PLAIN = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?")
 _SPACED_THOUSANDS = re.compile(r"[+-]?[0-9]{1,3}(?:[\s'\u2019][0-9]{3})+(?:[.,][0-9]*)?")
@@ -32,6 +36,19 @@ def decimal_mark(cells: Iterable[str]) -> str | None:
         if ("," in cell or "." in cell) and not is_ambiguous(cell):
             marks.update(mark for mark in ".," if _parse(_bare(cell), mark) is not None)
     return marks.pop() if len(marks) == 1 else None
+
+
+def plain_numbers(cells: Sequence[str], delimiter: str) -> NDArray[np.float64] | None:
+    """A column as programs write it, read ten times as fast. None for any other."""
+    text = "\n".join(cells)
+    if re.search(r"[^0-9.eE+\n-]", text):
+        return None
+    if delimiter != "," and "." in text and not re.search(r"\.(?![0-9]{3}\b)", text):
+        return None  # each of its points may mark thousands
+    try:
+        return np.array(list(map(float, cells)), dtype=np.float64)
+    except ValueError:
+        return None
 
 
 def parse_number(cell: str, mark: str) -> float | None:

@@ -3,6 +3,7 @@
 import math
 import os
 import warnings
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +15,15 @@ from numpy.typing import NDArray
 from synergy_ml.base.errors import InputError, SynergyWarning
 from synergy_ml.base.files import StrPath
 from synergy_ml.tables.facts import DeviceFacts, TableFacts, merge_devices, parse_facts
-from synergy_ml.tables.numbers import means_unknown
+from synergy_ml.tables.headers import (
+    CORE_CLOCK,
+    ENERGY,
+    MEMORY_CLOCK,
+    POWER,
+    TIME,
+    TableSchema,
+    key_of,
+)
 from synergy_ml.tables.parts import missing_parts
 from synergy_ml.tables.sweeps import (
     AUTHORS_EXTRACTOR,
@@ -25,18 +34,21 @@ from synergy_ml.tables.sweeps import (
     SweepTable,
     family_of,
 )
-from synergy_ml.tables.text_table import TextTable, read_text_table
+from synergy_ml.tables.text_table import Named, TextTable, read_text_table
 
-REQUIRED_COLUMNS = ("kernel", "time_s", "energy_j")
 ORIGINS = ("measured", "replayed")
 HELD_CLOCK_SHARE = 0.97  # a clock that averaged less than this share of the one set was throttled
 
-_AUTHORS_NAMES = {
-    "kernel": ["kernel-name"],
-    "core_mhz": ["core-freq"],
-    "mem_mhz": ["memory-freq"],
-    "time_s": ["kernel-time [s]"],
-    "energy_j": ["mean-energy [J]"],
+_ALIASES = {
+    "kernel": ["kernel_name", "name", "benchmark", "workload", "application", "app"],
+    "core_mhz": CORE_CLOCK,
+    "mem_mhz": MEMORY_CLOCK,
+    "power_limit_w": ["power_limit", "power_cap", "limit", "cap", "enforced_power_limit"],
+    "time_s": TIME,
+    "energy_j": ENERGY,
+    "power_w": POWER,
+    "device": ["gpu", "device_name", "gpu_name", "device_id", "gpu_id", "gpu_index", "uuid"],
+    "work": ["size", "problem_size", "input_size", "batch_size"],
     "float_add": ["flt_add"],
     "float_mul": ["flt_mul"],
     "float_div": ["flt_div"],
@@ -44,9 +56,13 @@ _AUTHORS_NAMES = {
     "gl_access": ["mem_gl"],
     "loc_access": ["mem_loc"],
 }
+_SCHEMA = TableSchema(("kernel", "time_s", "energy_j|power_w"), _ALIASES)
+_AUTHORS_COLUMNS = ("core-freq", "memory-freq", "mean-energy [J]")
 _AUTHORS_SUMMARY = "es_pl_metrics_freq_measurement.csv"
 _SUFFIXES = (".csv", ".tsv")
 _HIGHEST_MHZ = 999_999
+_LONGEST_S = 1e9  # more is a date
+_MOST_REPEAT_RATIO = 1.5
 OPTIONAL_RANGES = {
     "dram_active": (0.0, 1.5),  # counters overshoot a little; a percentage is far above
     "achieved_core_mhz": (0.0, _HIGHEST_MHZ),
@@ -55,65 +71,66 @@ OPTIONAL_RANGES = {
     "time_spread": (0.0, math.inf),
     "energy_spread": (0.0, math.inf),
 }
-_TRUTHS = dict.fromkeys(["1", "1.0", "1,0", "true", "yes", "y"], True) | dict.fromkeys(
-    ["0", "0.0", "0,0", "false", "no", "n"], False
-)
 
 Columns = dict[str, NDArray[Any]]
 
 
-def read_sweeps(paths: StrPath | Iterable[StrPath]) -> SweepTable:
+def read_sweeps(paths: StrPath | Iterable[StrPath], columns: Named = None) -> SweepTable:
     """Read files, or folders of them, as one table of one device. Repeated rows are averaged."""
     files = _table_files(paths)
     for message in missing_parts(files):
         _warn(message)
-    parts, device, authors_format = [], DeviceFacts(), False
+    parts, device, authors_format, label = [], DeviceFacts(), False, ""
     for path in files:
-        table, facts = read_sweep_rows(path)
+        table, facts = read_sweep_rows(path, columns)
         if not len(table):
             raise InputError(f"{path}: has a header but no rows. Measure some with `sweep`.")
         device = merge_devices(device, facts.device, path)
-        by_authors = table.has("core-freq")
+        label = _only_device(table, label)
+        by_authors = all(map(table.has, _AUTHORS_COLUMNS))
         authors_format |= by_authors
         unstated = AUTHORS_EXTRACTOR if by_authors else UNSTATED_EXTRACTOR
         parts.append(_columns(table, facts.extractor or unstated))
     rows = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
     unstated_mem_mhz = device.default.mem_mhz if device.default else rows["mem_mhz"].max()
     rows["mem_mhz"][rows["mem_mhz"] == 0] = unstated_mem_mhz
+    names, number = _kernels_apart(rows)
     # A full ordering, so that even the rounding of the means ignores the order of the rows.
-    keys = ("energy_j", "time_s", *SETTING_COLUMNS[::-1], "kernel")
-    order = np.lexsort([rows[key] for key in keys])
-    _, starts = np.unique(rows["kernel"][order], return_index=True)
-    kernels = tuple(_kernel(_take(rows, own)) for own in np.split(order, starts[1:]))
+    keys = ("energy_j", "time_s", *SETTING_COLUMNS[::-1])
+    order = np.lexsort([*(rows[key] for key in keys), number])
+    owned = np.split(order, np.flatnonzero(np.diff(number[order])) + 1)
+    kernels = tuple(_kernel(name, _take(rows, own)) for name, own in zip(names, owned, strict=True))
+    _warn_of_unlike_repeats(
+        names, number[order], _take({key: rows[key] for key in (*keys, "throttled")}, order)
+    )
     switches_s = np.unique(rows["switch_s"][rows["switch_s"] > 0])  # a visit's rows share one
     if device.switch_s is None and len(switches_s):
         device = replace(device, switch_s=float(np.median(switches_s)))
-    replayed = bool((rows["origin"] == "replayed").any())
+    replayed = "replayed" in map(str.casefold, set(rows["origin"]))
     return SweepTable(kernels, device, tuple(files), authors_format, replayed)
 
 
-def read_sweep_rows(path: Path) -> tuple[TextTable, TableFacts]:
+def read_sweep_rows(path: Path, columns: Named = None) -> tuple[TextTable, TableFacts]:
     """One file's rows as they stand, less a last row that a sweep did not finish writing."""
-    table = read_text_table(path, REQUIRED_COLUMNS, aliases=_AUTHORS_NAMES)
+    table = read_text_table(path, _SCHEMA, columns)
     facts = parse_facts(path, table.comments)
     # `sweep` ends each row with its origin.
     by_sweep = facts.version is not None and table.has("origin")
     cut = by_sweep and table.ends_in_mid_line and len(table) > 0
     if cut and table.text("origin", optional=True)[-1].casefold() not in ORIGINS:
         _warn(f"{path}: line {table.lines[-1]} is cut short, and was left out.")
-        table = table.without_last_row()
+        table = table.take(slice(-1))
     return table, facts
 
 
 def settings_of(table: TextTable) -> Columns:
     """Each row's clocks and power limit. 0 stands for one that was left as it was."""
     if not table.has("core_mhz") and not table.has("power_limit_w"):
-        raise InputError(f"{table.path}: no column 'core_mhz' or 'power_limit_w'. Add one.")
-    columns = {
-        name: table.numbers(name, optional=True, maximum=_HIGHEST_MHZ, whole=name.endswith("mhz"))
-        for name in SETTING_COLUMNS
-    }
-    return {name: np.nan_to_num(each).round().astype(np.int64) for name, each in columns.items()}
+        raise InputError(
+            f"{table.path}: no column 'core_mhz' or 'power_limit_w'. Add one, or say which it is "
+            "with --column NAME=HEADER."
+        )
+    return {name: table.levels(name) for name in SETTING_COLUMNS}
 
 
 def _table_files(paths: StrPath | Iterable[StrPath]) -> list[Path]:
@@ -139,30 +156,68 @@ def _files_in(folder: Path) -> list[Path]:
     )
 
 
+def _only_device(table: TextTable, earlier: str) -> str:
+    """What the column of devices, if there is one, says in every row and in earlier files."""
+    labels = table.text("device", optional=True)
+    first = earlier or next(filter(None, labels), "")
+    for label in dict.fromkeys(labels):
+        if label and key_of(label) != key_of(first):
+            problem = (
+                f"is {label[:40]!r}, but the rows before it have {first[:40]!r}. Give the rows of "
+                "one device, or take all as one with --column device=."
+            )
+            raise table.error(labels.index(label), "device", problem)
+    return first
+
+
 def _columns(table: TextTable, extractor: str) -> Columns:
-    rows: Columns = {"kernel": np.array(table.text("kernel")), **settings_of(table)}
-    for name in ("time_s", "energy_j"):
-        rows[name] = table.numbers(name)
+    rows = settings_of(table)
+    rows["time_s"] = table.numbers("time_s", maximum=_LONGEST_S)
+    rows["energy_j"] = table.energies_j(rows["time_s"])
     for name, (least, most) in OPTIONAL_RANGES.items():
         rows[name] = table.numbers(name, optional=True, minimum=least, maximum=most)
     for name in (*FEATURE_COLUMNS, "switch_s"):
         rows[name] = table.numbers(name, optional=True)
-    for name in ("group", "program", "entry"):
-        rows[name] = np.array(table.text(name, optional=True))
-    rows["origin"] = np.char.lower(table.text("origin", optional=True))
-    rows["extractor"] = np.full(len(table), extractor)
+    # As objects: in an array of text, every cell would be as long as the longest.
+    for name in ("kernel", "work", "group", "program", "entry", "origin"):
+        rows[name] = np.array(table.text(name, optional=name != "kernel"), dtype=object)
+    table.warn_of_lookalikes(rows["kernel"], "kernels")
+    rows["extractor"] = np.array([extractor] * len(table), dtype=object)
     fell_short = rows["achieved_core_mhz"] < HELD_CLOCK_SHARE * rows["core_mhz"]
     # Under a limit that was set, a lower clock is the setting's own effect.
-    rows["throttled"] = _flags(table, "throttled") | (fell_short & (rows["power_limit_w"] == 0))
+    rows["throttled"] = table.flags("throttled") | (fell_short & (rows["power_limit_w"] == 0))
     return _take(rows, _resolved(table, rows))
 
 
-def _flags(table: TextTable, column: str) -> NDArray[np.bool_]:
-    cells = [cell.casefold() for cell in table.text(column, optional=True)]
-    for cell in dict.fromkeys(cells):
-        if cell not in _TRUTHS and not means_unknown(cell):
-            raise table.error(cells.index(cell), column, f"{cell[:40]!r} is unclear. Write 1 or 0.")
-    return np.array([_TRUTHS.get(cell, False) for cell in cells])
+def _kernels_apart(rows: Columns) -> tuple[list[str], NDArray[np.intp]]:
+    """The sorted names, and each row's place among them. Other work is another kernel."""
+    pairs = list(zip(rows["kernel"].tolist(), rows["work"].tolist(), strict=True))
+    works = Counter(kernel for kernel, work in set(pairs) if work)
+    name_of = {
+        (kernel, work): f"{kernel} [{work or '?'}]" if works[kernel] > 1 else kernel
+        for kernel, work in set(pairs)
+    }
+    if several := sorted(kernel for kernel, count in works.items() if count > 1):
+        _warn(
+            f"{len(several)} kernel(s), such as {several[0][:80]}, did different work under one "
+            "name. Each work counts as a kernel of its own."
+        )
+    places = {name: at for at, name in enumerate(sorted(set(name_of.values())))}
+    return list(places), np.array([places[name_of[pair]] for pair in pairs], dtype=np.intp)
+
+
+def _warn_of_unlike_repeats(names: list[str], number: NDArray[np.intp], rows: Columns) -> None:
+    """Neighbours in these sorted rows are averaged, though no known column may tell them apart."""
+    keys = np.stack([number, rows["throttled"], *(rows[name] for name in SETTING_COLUMNS)])
+    ratios = rows["time_s"][1:] / rows["time_s"][:-1]
+    unlike = ~np.diff(keys).any(axis=0) & (np.maximum(ratios, 1 / ratios) > _MOST_REPEAT_RATIO)
+    if unlike.any():
+        at = int(unlike.argmax())
+        _warn(
+            f"Rows of {names[number[at]][:80]} at one setting took {rows['time_s'][at]:.3g} s and "
+            f"{rows['time_s'][at + 1]:.3g} s, and were averaged. If they did different work, name "
+            "the column that says so with --column work=HEADER."
+        )
 
 
 def _resolved(table: TextTable, rows: Columns) -> NDArray[np.bool_]:
@@ -183,7 +238,7 @@ def _take(rows: Columns, chosen: NDArray[Any]) -> Columns:
     return {name: column[chosen] for name, column in rows.items()}
 
 
-def _kernel(rows: Columns) -> KernelSweep:
+def _kernel(name: str, rows: Columns) -> KernelSweep:
     settings = np.stack([rows[name] for name in SETTING_COLUMNS])
     is_first = np.r_[True, np.diff(settings).any(axis=0)]
     setting_of = is_first.cumsum() - 1
@@ -202,7 +257,6 @@ def _kernel(rows: Columns) -> KernelSweep:
 
     stated = {name: rows[name][~np.isnan(rows[name])] for name in FEATURE_COLUMNS}
     features = {name: float(np.median(values)) for name, values in stated.items() if len(values)}
-    name = str(rows["kernel"][0])
     extractors = set(rows["extractor"].tolist())
     extractor = extractors.pop() if len(extractors) == 1 else UNSTATED_EXTRACTOR
     return KernelSweep(
@@ -214,7 +268,7 @@ def _kernel(rows: Columns) -> KernelSweep:
         throttled=~held,
         features=features,
         extractor=extractor if features else None,
-        group=label("group") or label("program") or family_of(name),
+        group=label("group") or label("program") or family_of(rows["kernel"][0]),
         program=label("program"),
         entry=label("entry"),
         **{column: mean(column) for column in ("time_s", "energy_j", *OPTIONAL_RANGES)},

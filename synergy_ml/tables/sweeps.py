@@ -99,7 +99,8 @@ class SweepTable:
             # Rows without a lock are what a stated default clock stands for.
             return self._at(stated) or self._at(Setting(0, stated.mem_mhz)) or stated, False
         wanted = Setting(clock[0], freest.mem_mhz and (clock[1] or freest.mem_mhz))
-        if found := self._at(wanted) or self._at(Setting(0, wanted.mem_mhz)):
+        locks_clocks = any(each.core_mhz for each in settings)
+        if found := self._at(wanted if locks_clocks else Setting(0, wanted.mem_mhz)):
             return found, False
         nearest = min(
             settings,

@@ -1,34 +1,52 @@
-"""Delimited text as people save it, whatever its encoding, delimiter, title rows or headers."""
+"""Delimited text as people and tools save it, whatever its encoding, title rows or units."""
 
-import codecs
-import csv
-import io
 import math
 import re
 import unicodedata
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, lru_cache
+from fractions import Fraction
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from synergy_ml.base.errors import InputError, SynergyWarning
-from synergy_ml.base.files import read_bytes
-from synergy_ml.tables.numbers import decimal_mark, is_ambiguous, means_unknown, parse_number
+from synergy_ml.base.files import read_text
+from synergy_ml.tables.delimited import (
+    Cells,
+    Comment,
+    comment_text,
+    split_line,
+    split_rows,
+    take_comments,
+)
+from synergy_ml.tables.headers import Column, Header, TableSchema, key_of
+from synergy_ml.tables.numbers import (
+    decimal_mark,
+    is_ambiguous,
+    means_unknown,
+    parse_number,
+    plain_numbers,
+)
+from synergy_ml.tables.units import own_unit, size_of, split_unit
+
+Named = Mapping[str, str] | None  # a name of ours, and the header that the user says it is
+Floats = NDArray[np.float64]
 
 _LIMIT_BYTES = 512 << 20
 _HEADER_SEARCH_LINES = 200
-_DELIMITERS = ",;\t| "
-_TOTALS = ("total", "grandtotal")
+_LONGEST_HEADER = 1 << 17
+_DELIMITERS = ",;\t|"
+_TOTALS = ("total", "totals", "grandtotal", "sum")
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),  # begins like UTF-16's, so it goes first
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
+_LEFT_ALONE = ("default", "auto", "unlocked")
+_HIGHEST_LEVEL = 999_999
+_TRUTHS = dict.fromkeys(["1", "1.0", "1,0", "true", "yes", "y"], True) | dict.fromkeys(
+    ["0", "0.0", "0,0", "false", "no", "n"], False
 )
 
 
@@ -41,30 +59,34 @@ def _unguarded(cell: str) -> str:
     return cell.removeprefix("'") if _FORMULA.match(cell) else cell
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class TextTable:
-    """The cells of one file. Columns are found whatever their case, spaces and punctuation."""
+    """The cells of one file. A column is asked for by our name, and read in that name's unit."""
 
     path: Path
-    headers: tuple[str, ...]  # as written
-    rows: Sequence[Sequence[str]]  # stripped, and as wide as the header
-    lines: Sequence[int]  # each row's line in the file, from 1
-    comments: tuple[tuple[int, str], ...]  # line and text of each `#` line
-    delimiter: str
-    ends_in_mid_line: bool
-    aliases: Mapping[str, Sequence[str]]
+    header: Header
+    rows: Cells  # stripped, and as wide as the header
+    lines: NDArray[np.intp]  # each row's line in the file, from 1
+    comments: Sequence[Comment] = ()
+    delimiter: str = ","
+    ends_in_mid_line: bool = False
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def has(self, column: str) -> bool:
-        return bool(self._positions(column))
+        return bool(self.header.find(column))
 
     def header_of(self, column: str) -> str:
-        return self.headers[self._position(column)]
+        return self.header.names[self._column(column).place]
 
-    def without_last_row(self) -> "TextTable":
-        return replace(self, rows=self.rows[:-1], lines=self.lines[:-1], ends_in_mid_line=False)
+    def size_of_unit(self, column: str) -> Fraction | None:
+        """Of the unit that the header states, in the column's own."""
+        found, own = self._column(column), own_unit(column)
+        return size_of(self.header.unit_of(found), own) or size_of(found.unit, own)
+
+    def take(self, rows: slice | NDArray[Any]) -> "TextTable":
+        return replace(self, rows=self.rows[rows], lines=self.lines[rows], ends_in_mid_line=False)
 
     def text(self, column: str, *, optional: bool = False) -> list[str]:
         """Each row's text. An optional column that is absent or empty gives ""."""
@@ -74,6 +96,14 @@ class TextTable:
         texts = {cell: unicodedata.normalize("NFC", _unguarded(cell)) for cell in set(cells)}
         return [texts[cell] for cell in cells]
 
+    def flags(self, column: str, default: bool = False) -> NDArray[np.bool_]:
+        cells = [cell.casefold() for cell in self._cells(column, optional=True)]
+        for cell in dict.fromkeys(cells):
+            if cell not in _TRUTHS and not means_unknown(cell):
+                problem = f"{cell[:40]!r} is neither yes nor no. Write 1 or 0."
+                raise self.error(cells.index(cell), column, problem)
+        return np.array([_TRUTHS.get(cell, default) for cell in cells], dtype=bool)
+
     def numbers(
         self,
         column: str,
@@ -81,43 +111,103 @@ class TextTable:
         optional: bool = False,
         minimum: float = 0.0,
         maximum: float = math.inf,
-        whole: bool = False,
-    ) -> NDArray[np.float64]:
+    ) -> Floats:
         """Each row's finite number. An optional column gives NaN where it is absent or empty."""
-        cells = self._cells(column, optional)
-        distinct = dict.fromkeys(cells)
-        mark = self._decimal_mark(column, cells, whole)
-        values = {}
-        for cell in distinct:
-            value = math.nan if optional and means_unknown(cell) else parse_number(cell, mark)
-            if value is None:
-                problem = f"{cell[:40]!r} is not a number" if cell else "is empty"
-            elif value < minimum:
-                problem = f"{cell} is " + ("negative" if minimum == 0 else f"below {minimum:g}")
-            elif value > maximum:
-                problem = f"{cell} is above {maximum:g}"
-                if value / 100 <= maximum < 100 and "%" not in cell:
-                    problem += f" (a percentage needs its sign: {cell}%)"
-            elif whole and value % 1 > 0:
-                problem = f"{cell} is not a whole number"
-            else:
-                values[cell] = value
-                continue
-            raise self.error(
-                cells.index(cell), column, f"{problem}. Correct it, or delete the row."
-            )
-        return np.array([values[cell] for cell in cells], dtype=np.float64)
+        if optional and not self.has(column):
+            return np.full(len(self), math.nan)
+        return self._checked(column, self._cells(column, optional), optional, minimum, maximum)
+
+    def levels(self, column: str) -> NDArray[np.intp]:
+        """Each row's clock or power limit, as a whole number. 0 where it was left alone."""
+        cells = self._cells(column, optional=True)
+        if not any(cells):
+            return np.zeros(len(self), np.intp)
+        cells = ["" if cell.casefold() in _LEFT_ALONE else cell for cell in cells]
+        values = np.nan_to_num(self._checked(column, cells, True, 0, _HIGHEST_LEVEL, whole=True))
+        if own_unit(column) == "mhz":  # 1.41 is in GHz
+            self._refuse(column, abs(values - values.round()) > 1e-6, "is not a whole number")
+        return values.round().astype(np.intp)
+
+    def energies_j(self, time_s: Floats, *, optional: bool = False) -> Floats:
+        """Each row's energy or, where it has none, its power times its time."""
+        has_power = self.has("power_w")
+        energy_j = self.numbers("energy_j", optional=optional or has_power)
+        if (lacking := np.isnan(energy_j)).any() and has_power:
+            power_w = self.take(lacking).numbers("power_w", optional=optional)
+            energy_j[lacking] = power_w * time_s[lacking]
+        return energy_j
+
+    def warn_of_lookalikes(self, names: Iterable[str], what: str) -> None:
+        """`GPU0` beside `gpu0` is more often a slip than another device."""
+        seen: dict[str, str] = {}
+        for name in dict.fromkeys(names):
+            key = unicodedata.normalize("NFKC", name).casefold().rstrip(".").replace(" ", "")
+            if (other := seen.setdefault(key, name)) != name:
+                message = f"{self.path}: {other!r} and {name!r} count as two {what}."
+                warnings.warn(f"{message} If they are one, spell them alike.", SynergyWarning, 3)
+                return
 
     def error(self, row: int, column: str, problem: str) -> InputError:
         place = f"line {self.lines[row]}, column {self.header_of(column)!r}"
         return InputError(f"{self.path}: {place}: {problem}")
 
-    def _decimal_mark(self, column: str, cells: Sequence[str], whole: bool) -> str:
-        doubtful = [cell for cell in dict.fromkeys(cells) if is_ambiguous(cell)]
+    def _checked(
+        self,
+        column: str,
+        cells: list[str],
+        optional: bool,
+        minimum: float,
+        maximum: float,
+        whole: bool = False,
+    ) -> Floats:
+        size = self.size_of_unit(column) or Fraction(1)
+        values = plain_numbers(cells, self.delimiter)
+        if values is None:
+            by_cell = self._parsed(column, cells, size, optional, whole)
+            values = np.array([by_cell[cell] for cell in cells], dtype=np.float64)
+        else:
+            values = values * size.numerator / size.denominator
+        self._refuse(column, np.isinf(values), "is not a number")
+        self._refuse(
+            column, values < minimum, f"is below {minimum:g}" if minimum else "is negative"
+        )
+        remedy = " (a percentage needs its sign: {}%)" * (maximum < 100)
+        self._refuse(column, values > maximum, f"is above {maximum:g}{remedy}")
+        return values
+
+    def _refuse(self, column: str, wrong: NDArray[np.bool_], problem: str) -> None:
+        if wrong.any():
+            cell = self.rows[row := int(wrong.argmax()), self._column(column).place][:40]
+            remedy = "Correct it, or delete the row."
+            raise self.error(row, column, f"{cell} {problem.format(cell)}. {remedy}")
+
+    def _parsed(
+        self, column: str, cells: list[str], size: Fraction, optional: bool, whole: bool
+    ) -> dict[str, float]:
+        own = own_unit(column)
+        parts = {cell: split_unit(cell) for cell in dict.fromkeys(cells)}
+        mark = self._decimal_mark(column, cells, parts, whole and size == 1)
+        values = {}
+        for cell, (digits, unit) in parts.items():
+            value, its_size = parse_number(digits, mark), size_of(unit, own) if unit else size
+            if value is not None and its_size and not (own and cell.endswith("%")):
+                values[cell] = value * its_size.numerator / its_size.denominator
+            elif optional and means_unknown(cell):
+                values[cell] = math.nan
+            else:
+                problem = f"{cell[:40]!r} is not a number" if cell else "is empty"
+                remedy = "Correct it, or delete the row."
+                raise self.error(cells.index(cell), column, f"{problem}. {remedy}")
+        return values
+
+    def _decimal_mark(
+        self, column: str, cells: list[str], parts: Mapping[str, tuple[str, str]], whole: bool
+    ) -> str:
+        doubtful = [cell for cell, (digits, _) in parts.items() if is_ambiguous(digits)]
         with_comma = next((cell for cell in doubtful if "," in cell), None)
         if not doubtful or (self.delimiter == "," and not with_comma):
             return "."
-        if mark := decimal_mark(set(cells)) or self._mark_of_file:
+        if mark := decimal_mark(digits for digits, _ in parts.values()) or self._mark_of_file:
             return mark
         if with_comma is None or whole:
             return "."
@@ -132,78 +222,82 @@ class TextTable:
 
     @cached_property
     def _mark_of_file(self) -> str | None:
-        return decimal_mark({cell for row in self.rows for cell in row})
+        return decimal_mark(split_unit(cell)[0] for cell in set(self.rows.flat))
 
     def _cells(self, column: str, optional: bool) -> list[str]:
         if optional and not self.has(column):
             return [""] * len(self)
-        position = self._position(column)
-        return [row[position] for row in self.rows]
+        return list(self.rows[:, self._column(column).place].tolist())
 
-    def _positions(self, column: str) -> list[int]:
-        return _find(column, [_key(header) for header in self.headers], self.aliases)
-
-    def _position(self, column: str) -> int:
-        positions = self._positions(column)
-        if not positions:
-            raise InputError(f"{self.path}: no column {column!r}. Add it to the header.")
-        first, *others = positions
-        if any(row[other] != row[first] for other in others for row in self.rows):
-            raise InputError(
-                f"{self.path}: columns {first + 1} and {others[0] + 1} are both {column!r}. "
-                "Delete or rename one."
-            )
+    def _column(self, column: str) -> Column:
+        if not self.has(column):
+            raise InputError(f"{self.path}: {_no_columns([column], self.header)}")
+        first, *others = self.header.find(column)
+        for other in others:
+            # The same quantity in two units is no contradiction.
+            is_alike = other.unit.casefold() == first.unit.casefold()
+            if is_alike and (self.rows[:, other.place] != self.rows[:, first.place]).any():
+                raise InputError(
+                    f"{self.path}: columns {first.place + 1} and {other.place + 1} are both "
+                    f"{column!r}. Delete or rename one."
+                )
         return first
 
 
-def read_text_table(
-    path: Path, required: Sequence[str], *, aliases: Mapping[str, Sequence[str]] | None = None
-) -> TextTable:
-    """Read the table whose header is the first line that names every `required` column.
+def read_text_table(path: Path, schema: TableSchema, named: Named = None) -> TextTable:
+    """Read the table whose header is the first line that has the schema's required columns.
 
-    `aliases` gives a column's other names. Lines above the header, `#` lines, empty rows and
-    repeats of the header are not rows.
+    Lines above the header, `#` lines, empty rows and repeats of the header are not rows.
     """
-    aliases = aliases or {}
-    lines = io.StringIO(_decode(path, read_bytes(path, _LIMIT_BYTES)), newline=None).readlines()
-    start, delimiter = _find_header(path, lines, required, aliases)
-    headers = _split_line(lines[start], delimiter)
-    keys = [_key(header) for header in headers]
+    # What DOS, or a crash, leaves at the end of a file.
+    text = read_text(path, _LIMIT_BYTES).rstrip("\x1a\0")
+    if "\0" in text:
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InputError(f"{path}: line {line} is not text. Save it as CSV, if it is a workbook.")
+    top = text.split("\n", _HEADER_SEARCH_LINES + 1)[: _HEADER_SEARCH_LINES + 1]
+    start, delimiter, header = _find_header(path, top, schema, named or {})
     comments = [
-        (number, _comment(line, delimiter))
-        for number, line in enumerate(lines[:start], 1)
+        (number, comment_text(line, delimiter))
+        for number, line in enumerate(top[:start], 1)
         if line.lstrip(f'"\t {delimiter}').startswith("#")
     ]
-    rows, numbers = [], []
-    for number, cells in _records(path, lines, start + 1, delimiter, comments):
-        if not any(cells):
-            continue
-        if len(cells) != len(keys):
-            if any(cells[len(keys) :]):
-                raise InputError(
-                    f"{path}: line {number} has {len(cells)} cells, but the header has "
-                    f"{len(keys)}. Put quotes around a cell that contains {delimiter!r}."
-                )
-            cells = (cells + ("",) * len(keys))[: len(keys)]
-        if _key(cells[0]) != keys[0] or [_key(cell) for cell in cells] != keys:
-            rows.append(cells)
-            numbers.append(number)
-    if rows and _key(rows[-1][0]) in _TOTALS and all(r[0] != rows[-1][0] for r in rows[:-1]):
-        message = f"{path}: line {numbers[-1]} is a spreadsheet's total, and was left out."
-        warnings.warn(message, SynergyWarning, stacklevel=2)
-        del rows[-1], numbers[-1]
-    _warn_of_hidden_rows(path, [each for each in comments if each[0] > start], len(keys), delimiter)
-    cut = not lines[-1].endswith("\n")
-    return TextTable(path, tuple(headers), rows, numbers, tuple(comments), delimiter, cut, aliases)
+    below = split_line("".join(top[start + 1 : start + 2]), delimiter)
+    if header.heads_units(below):
+        header.units, start = below, start + 1
+    body, remarks = take_comments(
+        text[sum(map(len, top[: start + 1])) + start + 1 :], start + 2, delimiter
+    )
+    rows, lines = split_rows(path, body, start + 2, delimiter, len(header.names))
+    _warn_of_hidden_rows(path, remarks, len(header.names), delimiter)
+    table = TextTable(path, header, rows, lines, comments + remarks, delimiter)
+    return replace(table.take(_are_rows(table)), ends_in_mid_line=not text.endswith("\n"))
+
+
+def _are_rows(table: TextTable) -> NDArray[np.bool_]:
+    rows, header = table.rows, table.header
+    kept: NDArray[np.bool_] = (rows != "").any(axis=1)
+    for cells in (header.names, header.units):
+        if len(cells) == rows.shape[1]:
+            kept &= (rows != np.array(cells, dtype=object)).any(axis=1)
+    if len(rows) and not "".join(rows[0]).strip("-=:"):  # a rule below the header
+        kept[0] = False
+    if kept.any():
+        first_cells = rows[kept, 0]
+        if key_of(first_cells[-1]) in _TOTALS and first_cells[-1] not in first_cells[:-1]:
+            kept[last := np.flatnonzero(kept)[-1]] = False
+            line = table.lines[last]
+            message = f"{table.path}: line {line} is a spreadsheet's total, and was left out."
+            warnings.warn(message, SynergyWarning, stacklevel=3)
+    return kept
 
 
 def _warn_of_hidden_rows(
-    path: Path, comments: Sequence[tuple[int, str]], columns: int, delimiter: str
+    path: Path, comments: Sequence[Comment], columns: int, delimiter: str
 ) -> None:
     """A row whose first cell starts with `#` cannot be told from one that was commented out."""
     for number, text in comments:
-        cells = _split_line(text, delimiter)
-        if len(cells) == columns and any(cell.strip()[:1].isdigit() for cell in cells[1:]):
+        cells = split_line(text, delimiter)
+        if len(cells) == columns and any(cell[:1].isdigit() for cell in cells[1:]):
             message = (
                 f"{path}: line {number} looks like a row, but lines that start with # are "
                 "comments. If its name starts with #, put the name in quotes."
@@ -212,103 +306,42 @@ def _warn_of_hidden_rows(
             return
 
 
-def _decode(path: Path, content: bytes) -> str:
-    if content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
-        raise InputError(f"{path}: is a workbook or an archive, not text. Save it as CSV.")
-    encodings = [name for mark, name in _BYTE_ORDER_MARKS if content.startswith(mark)][:1]
-    if not encodings and b"\0" in content[:2]:
-        encodings = ["utf-16-be" if content[0] == 0 else "utf-16-le"]
-    for encoding in encodings or ["utf-8", "cp1252"]:
-        try:
-            text = content.decode(encoding)
-        except UnicodeDecodeError as error:
-            if error.reason != "unexpected end of data":  # a file cut inside a character
-                continue
-            text = content.decode(encoding, errors="replace")
-        # A byte-order mark can also stand in the middle, after files were joined.
-        return text.replace("\ufeff", "").rstrip("\x1a\0")
-    raise InputError(f"{path}: is not text in a known encoding. Save it as CSV in UTF-8.")
-
-
-@lru_cache(maxsize=1024)  # every row's first cell is held against the header
-def _key(header: str) -> str:
-    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", header).casefold()))
-
-
-def _find(column: str, keys: Sequence[str], aliases: Mapping[str, Sequence[str]]) -> list[int]:
-    for name in (column, *aliases.get(column, ())):
-        wanted = _key(name)
-        if wanted in keys:
-            return [position for position, key in enumerate(keys) if key == wanted]
-    return []
-
-
-def _split_line(line: str, delimiter: str) -> list[str]:
-    if delimiter == " ":
-        line = line.strip().lstrip("# ")
-    try:
-        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-    except csv.Error:
-        return []
-    return [cell.strip() for cell in cells]
-
-
 def _find_header(
-    path: Path, lines: Sequence[str], required: Sequence[str], aliases: Mapping[str, Sequence[str]]
-) -> tuple[int, str]:
-    nearest_line, fewest_missing = 0, list(required)
-    for index, line in enumerate(lines[:_HEADER_SEARCH_LINES]):
-        for delimiter in sorted(_DELIMITERS, key=lambda mark: (mark == " ", -line.count(mark))):
-            keys = [_key(cell) for cell in _split_line(line, delimiter)]
-            missing = [column for column in required if not _find(column, keys, aliases)]
-            if not missing:
-                return index, delimiter
-            if len(missing) < len(fewest_missing) and not line.startswith("#"):
-                nearest_line, fewest_missing = index + 1, missing
-    remedy = f"The header needs the columns {', '.join(required)}."
-    if not nearest_line:
-        raise InputError(f"{path}: {'no header found' if lines else 'is empty'}. {remedy}")
-    names = ", ".join(map(repr, fewest_missing))
-    raise InputError(f"{path}: line {nearest_line}: no column {names}. {remedy}")
+    path: Path, lines: Sequence[str], schema: TableSchema, named: Mapping[str, str]
+) -> tuple[int, str, Header]:
+    """A title or a comment can pass for a header, so the plainest one above the rows is taken."""
+    best: tuple[tuple[int, ...], int, str, Header] | None = None
+    for index, delimiter, cells in _readings(lines):
+        is_comment = lines[index].startswith("#")
+        if best and not best[0][0] and not is_comment and any(c[:1].isdigit() for c in cells):
+            break
+        header = Header(cells, schema, named)
+        doubts = (len(header.missing), delimiter == " ", is_comment, header.by_unit)
+        if best is None or doubts < best[0]:
+            best = doubts, index, delimiter, header
+    if best is None or len(best[3].missing) >= len(schema.required) + len(named):
+        columns = ", ".join(either.replace("|", " or ") for either in schema.required)
+        raise InputError(
+            f"{path}: {'no header found' if best else 'is empty'}. Save it as CSV, with the "
+            f"columns {columns}, or name each with {schema.flag} NAME=HEADER."
+        )
+    _, index, delimiter, header = best
+    if header.missing:
+        raise InputError(f"{path}: line {index + 1}: {_no_columns(header.missing, header)}")
+    return index, delimiter, header
 
 
-def _is_comment(line: str, delimiter: str) -> bool:
-    """In quotes, `#` begins a name, unless nothing follows it."""
-    if line.startswith('"#'):
-        return not any(_split_line(line, delimiter)[1:])
-    return line.lstrip(" ").startswith("#")
+def _readings(lines: Sequence[str]) -> Iterator[tuple[int, str, list[str]]]:
+    """Each line, split at each delimiter that it has. Only a line with none is split at spaces."""
+    for index, line in enumerate(lines):
+        if line.strip() and len(line) < _LONGEST_HEADER:
+            for delimiter in sorted(filter(line.count, _DELIMITERS), key=line.count)[::-1] or " ":
+                yield index, delimiter, split_line(line, delimiter)
 
 
-def _comment(line: str, delimiter: str) -> str:
-    """A spreadsheet may have quoted the line, and padded it to the table's width."""
-    text = line.strip().strip(delimiter)
-    if text.startswith('"'):
-        text = delimiter.join(filter(None, _split_line(text, delimiter)))
-    return text.removeprefix("#").strip()
-
-
-def _records(
-    path: Path, lines: Sequence[str], start: int, delimiter: str, comments: list[tuple[int, str]]
-) -> Iterator[tuple[int, tuple[str, ...]]]:
-    """Each record's first line and cells. Lines that start with `#` go to `comments`."""
-    first_line = 0  # of the record being read; 0 between records
-
-    def data_lines() -> Iterator[str]:
-        nonlocal first_line
-        for number, line in enumerate(lines[start:], start + 1):
-            if "#" in line and not first_line and _is_comment(line, delimiter):
-                comments.append((number, _comment(line, delimiter)))
-                continue
-            first_line = first_line or number
-            yield line
-        # A last line that was cut short may end inside quotes. Any other open quote eats rows.
-        if first_line and lines[first_line - 1].endswith("\n"):
-            raise csv.Error("a quote is never closed")
-
-    try:
-        for cells in csv.reader(data_lines(), delimiter=delimiter, skipinitialspace=True):
-            # Tuples of text, unlike lists, are not scanned again by the garbage collector.
-            yield first_line, tuple(map(str.strip, cells))
-            first_line = 0
-    except csv.Error as error:
-        raise InputError(f"{path}: line {first_line}: {error}. Check its quotes.") from None
+def _no_columns(columns: Sequence[str], header: Header) -> str:
+    present = ", ".join(repr(name[:30]) for name in header.names[:12] if name)
+    return (
+        f"no column {', '.join(map(repr, columns))} among {present}. Add it, or say which it is "
+        f"with {header.schema.flag} NAME=HEADER."
+    )

@@ -85,7 +85,7 @@ class Site:
         subprocess.run([SYSTEM_PYTHON, "-m", "venv", "--without-pip", self.prefix], check=True)
         packages = next(self.prefix.glob("lib/*/site-packages"))
         for each in _with_dependencies(
-            ["typer", "rich", "nvidia-ml-py", "numpy", "msgspec", "mpi4py", "mpich"]
+            ["typer", "rich", "nvidia-ml-py", "pandas", "chardet", "msgspec", "mpi4py", "mpich"]
         ):
             for file in each.files:
                 source, target = Path(file.locate()), Path(os.path.normpath(packages / file))

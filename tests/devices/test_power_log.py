@@ -44,6 +44,7 @@ def test_a_time_zone_is_respected(log_of):
 
 def test_a_row_that_is_still_being_written_is_left(log_of):
     assert log_of("time,watts\n0,200\n1,200\n2,2", finished=False).end_s == 1
+    assert log_of("time,watts\n0,200\n1,200\n2,200", finished=False).end_s == 2
 
 
 def test_what_the_log_does_not_resolve_is_unknown(log_of):
@@ -62,7 +63,7 @@ def test_what_the_log_does_not_resolve_is_unknown(log_of):
         ("time,watts\n", "fewer than two"),
         ("time,watts\n0,100\n1,-5\n", "line 3.*negative"),
         ("time,watts\n0,100\n1,lots\n", "line 3.*not a number"),
-        ("time,watts\n01/02/2025 10:00:00,100\n", "line 2.*not a time"),
+        ("time,watts\n13/13/2025 10:00:00,100\n", "line 2.*not a time"),
     ],
 )
 def test_a_bad_log_is_refused_with_its_place(log_of, text, message):

@@ -152,7 +152,7 @@ def test_train_ends_with_cross_validated_figures(cli, tmp_path):
 
 def test_a_failed_training_leaves_the_old_model_and_the_table(cli, tmp_path, table):
     output = tmp_path / "m.json"
-    output.write_text("old")
+    output.write_text('{"format": "synergy-ml model"}')
     bad = write(tmp_path / "bad.csv", [*rows(), rows()[0] | {"time_s": -1}])
     for arguments, complaint in [
         ((bad, "-o", output), "bad.csv: line 146"),
@@ -162,4 +162,4 @@ def test_a_failed_training_leaves_the_old_model_and_the_table(cli, tmp_path, tab
     ]:
         result = cli("train", *arguments)
         assert (result.status, complaint in result.stderr) == (2, True), result.stderr
-    assert output.read_text() == "old"
+    assert output.read_text() == '{"format": "synergy-ml model"}'

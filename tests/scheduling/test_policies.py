@@ -91,6 +91,7 @@ def test_a_device_is_left_idle_until_the_host_makes_waiting_dear():
 
 def test_for_makespan_slack_is_spent_on_a_lower_clock():
     rows = rows_of(("long", "x", 10, 900), ("short", "y", 2, 400), ("short", "y", 3, 250))
+    rows[2]["core_mhz"] = 900
     assert schedule(rows, objective="makespan").energy_j == 1150
 
 

@@ -17,10 +17,10 @@ def table(tmp_path, columns, rows, facts=""):
 
 
 def test_each_limit_is_its_own_setting(tmp_path):
-    rows = ["900,300,900", "900,200,700", "600,200,600", "900,300,900"]
+    rows = ["600,200,600", "900,300,900", "900,300,900", "900,200,700"]
     (kernel,) = table(tmp_path, "core_mhz,power_limit_w,achieved_core_mhz", rows).kernels
     assert kernel.settings == [Setting(600, 0, 200), Setting(900, 0, 200), Setting(900, 0, 300)]
-    assert kernel.time_s.tolist() == [3, 2, 2.5]
+    assert kernel.time_s.tolist() == [1, 4, 2.5]
     assert kernel.index_of(Setting(900, 0, 300)) == 2
     assert not kernel.throttled.any()
 

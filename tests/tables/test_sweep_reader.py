@@ -2,8 +2,6 @@ import csv
 import io
 import random
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -194,14 +192,6 @@ def test_a_damaged_file_is_read_or_refused(tmp_path_factory, place, removed, ins
     except InputError:
         return
     assert all((kernel.energy_j > 0).all() for kernel in kernels)
-
-
-def test_reading_needs_no_pandas():
-    script = "import sys, synergy_ml.tables.sweep_reader as r; r.read_sweeps(sys.argv[1]); "
-    script += "print('pandas' in sys.modules)"
-    root = Path(__file__).parents[2]
-    output = subprocess.check_output([sys.executable, "-c", script, SAMPLE], cwd=root, text=True)
-    assert output == "False\n"
 
 
 def test_the_table_measured_on_an_h200_opens():

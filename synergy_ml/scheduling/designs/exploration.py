@@ -27,6 +27,7 @@ from synergy_ml.scheduling.designs.table import DEVICE, Sample, averaged, read_d
 from synergy_ml.scheduling.idle_power import idle_power
 from synergy_ml.scheduling.options import listing, number, one_of, positive
 from synergy_ml.scheduling.rows import Rows
+from synergy_ml.tables.text_table import Named
 
 OBJECTIVES = ("efficiency", "speed")
 
@@ -50,6 +51,8 @@ def explore(
     device_ids: Sequence[str | int] = (),
     least_time_s: float = 0.5,
     output: StrPath | None = None,
+    columns: Named = None,
+    log_columns: Named = None,
     progress: Progress = no_progress,
 ) -> Exploration:
     """Find the best design for `efficiency` or `speed`, among and between measured ones.
@@ -66,6 +69,7 @@ def explore(
         or by running it as a command with {name} filled in. These join the table's designs.
     device_ids, least_time_s, output: the sensors to read, how long to repeat a short design, and
         the table that keeps the measurements, which a later call resumes and extends.
+    columns, log_columns: the headers of the table and of the logs, as {"time_ms": "Wall"}.
     """
     objective = one_of(objective, OBJECTIVES, "an objective")
     operations = None if operations is None else positive(operations, "operations")
@@ -77,7 +81,12 @@ def explore(
     samples: list[Sample] = []
     if designs is not None:
         samples = read_designs(
-            designs, variables=variables, whole_system=whole_system, power_log=log
+            designs,
+            variables=variables,
+            whole_system=whole_system,
+            power_log=log,
+            columns=columns,
+            log_columns=log_columns,
         )
     record = None
     if output:
@@ -94,6 +103,7 @@ def explore(
         bench = Bench(
             sensors=[device_ids] if isinstance(device_ids, str | int) else device_ids,
             power_log=log,
+            log_columns=log_columns,
             least_time_s=number(least_time_s, "least_time_s"),
             operations=operations,
             record=record,

@@ -30,6 +30,7 @@ from synergy_ml.scheduling.designs.table import (
     Value,
 )
 from synergy_ml.scheduling.options import count, listing
+from synergy_ml.tables.text_table import Named
 
 Space = Mapping[str, Iterable[Value]]
 Runnable = Callable[..., Any] | Sequence[str]
@@ -44,6 +45,7 @@ _PLACEHOLDER = re.compile(r"\{(\w+)\}")
 class Bench:
     sensors: Sequence[str | int]
     power_log: Path | None
+    log_columns: Named
     least_time_s: float
     operations: float | None
     record: DesignRecord | None
@@ -143,7 +145,7 @@ def _measure(
         return replace(sample, feasible=False, note=cause), [f"{words} is infeasible: {cause}"]
     energy_j, notes = measured.energy_j, [note for each in measured.devices for note in each.notes]
     if bench.power_log:
-        wall = WallMeter(bench.power_log, None)
+        wall = WallMeter(bench.power_log, None, bench.log_columns)
         wall.spans.append((start_s, start_s + measured.time_s))
         logged = wall.result(estimate=False, in_total=True)
         # Unix times are coarser than ours, so the log's span is not quite the measured one.

@@ -15,6 +15,7 @@ from synergy_ml.scheduling.designs.table import (
     Value,
     read_designs,
 )
+from synergy_ml.tables.headers import TableSchema
 from synergy_ml.tables.text_table import guard_formula, read_text_table
 
 _FIGURES = ("time_s", "energy_j", "operations", "idle_w", "whole_system", "feasible", "note")
@@ -33,11 +34,11 @@ class DesignRecord:
         self._designs: set[frozenset[tuple[str, Value]]] = set()
         if is_stream(path) or not path.is_file() or not path.stat().st_size:
             return
-        table = read_text_table(path, _FIGURES)
-        self._columns, self._runs = list(table.headers), set(table.text(RUN, optional=True))
+        table = read_text_table(path, TableSchema(_FIGURES))
+        self._columns, self._runs = list(table.header.names), set(table.text(RUN, optional=True))
+        names = [name for name in self._columns if name not in (*_FIGURES, RUN, "")]
         if len(table):
-            self.earlier = read_designs(path, variables=None, whole_system=False, power_log=None)
-        names = [name for name in table.headers if name not in (*_FIGURES, RUN, "")]
+            self.earlier = read_designs(path, variables=[n for n in names if n != DEVICE])
         for cells in zip(*(table.text(name, optional=True) for name in names), strict=True):
             self._designs.add(_key(dict(zip(names, cells, strict=True))))
 

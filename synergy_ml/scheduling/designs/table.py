@@ -7,13 +7,15 @@ from pathlib import Path
 from statistics import fmean
 
 import numpy as np
+from numpy.typing import NDArray
 
 from synergy_ml.base.errors import InputError
 from synergy_ml.core.curves import Floats
 from synergy_ml.devices.power_log import PowerLog
-from synergy_ml.scheduling.rows import Rows, open_rows, warn_of_lookalikes
+from synergy_ml.scheduling.rows import Rows, open_rows
+from synergy_ml.tables.headers import ENERGY, POWER, TIME, TableSchema
 from synergy_ml.tables.numbers import means_unknown, parse_number
-from synergy_ml.tables.text_table import TextTable
+from synergy_ml.tables.text_table import Named, TextTable
 
 Value = int | float | str
 DEVICE = "device"
@@ -21,14 +23,13 @@ RUN = "run_digest"  # tells what was run, and which sensors read it
 ONLY_DEVICE = "system"  # the name, where a table has no column of devices
 
 _ALIASES = {
-    "time_s": ("time", "seconds", "runtime_s", "duration_s"),
-    "energy_j": ("energy", "joules"),
-    "power_w": ("power", "watts", "mean_power_w"),
+    "time_s": TIME,
+    "energy_j": ENERGY,
+    "power_w": POWER,
     "operations": ("ops", "flops", "flop"),
     "note": ("notes", "comment", "comments"),
 }
 FIGURES = (*_ALIASES, DEVICE, "feasible", "whole_system", "idle_w", "power_log", "start_s", RUN)
-_YES, _NO = ("yes", "y", "true", "1"), ("no", "n", "false", "0")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,37 +46,40 @@ class Sample:
 
 
 def read_designs(
-    rows: Rows, *, variables: Sequence[str] | None, whole_system: bool, power_log: Path | None
+    rows: Rows,
+    *,
+    variables: Sequence[str] | None = None,
+    whole_system: bool = False,
+    power_log: Path | None = None,
+    columns: Named = None,
+    log_columns: Named = None,
 ) -> list[Sample]:
-    table = open_rows(rows, ["time_s"], _ALIASES)
-    feasible = _flags(table, "feasible", True)
+    table = open_rows(rows, TableSchema(["time_s"], _ALIASES), columns)
+    feasible = table.flags("feasible", True)
     time_s = table.numbers("time_s", optional=True)
-    for row in np.flatnonzero(np.array(feasible) & ~(time_s > 0)).tolist():
+    for row in np.flatnonzero(feasible & ~(time_s > 0)).tolist():
         remedy = "Give a time above 0, or put `no` in a column `feasible`."
         raise table.error(row, "time_s", f"this design has no time. {remedy}")
-    energy_j = table.numbers("energy_j", optional=True)
-    energy_j = np.where(
-        np.isnan(energy_j), table.numbers("power_w", optional=True) * time_s, energy_j
-    )
-    for row in np.flatnonzero(np.array(feasible) & (energy_j == 0)).tolist():
+    energy_j = table.energies_j(time_s, optional=True)
+    for row in np.flatnonzero(feasible & (energy_j == 0)).tolist():
         column = "energy_j" if table.has("energy_j") else "power_w"
         raise table.error(row, column, "is 0. Leave it empty if it is unknown.")
-    logged = _fill_from_logs(table, time_s, energy_j, np.array(feasible), power_log)
-    columns = {name: _values(table, name) for name in variables or _variables(table)}
+    logged = _fill_from_logs(table, time_s, energy_j, feasible, power_log, log_columns)
+    values = {name: _values(table, name) for name in variables or _variables(table)}
     devices = table.text(DEVICE) if table.has(DEVICE) else [ONLY_DEVICE] * len(table)
-    warn_of_lookalikes(table, devices, "devices")
+    table.warn_of_lookalikes(devices, "devices")
     operations, idle_w = (table.numbers(name, optional=True) for name in ("operations", "idle_w"))
-    is_whole = _flags(table, "whole_system", whole_system)
+    is_whole = table.flags("whole_system", whole_system)
     return [
         Sample(
             device=devices[row],
-            values={name: each[row] for name, each in columns.items() if each[row] != ""},
-            feasible=feasible[row],
+            values={name: each[row] for name, each in values.items() if each[row] != ""},
+            feasible=bool(feasible[row]),
             time_s=float(time_s[row]),
             energy_j=float(energy_j[row]),
             operations=float(operations[row]),
             idle_w=float(idle_w[row]),
-            whole_system=is_whole[row] or row in logged,
+            whole_system=bool(is_whole[row]) or row in logged,
         )
         for row in range(len(table))
     ]
@@ -109,7 +113,7 @@ def as_value(number: float) -> int | float:
 
 def _variables(table: TextTable) -> list[str]:
     known = {table.header_of(column) for column in FIGURES if table.has(column)}
-    return [header for header in table.headers if header and header not in known]
+    return [header for header in table.header.names if header and header not in known]
 
 
 def _values(table: TextTable, column: str) -> list[Value]:
@@ -122,16 +126,13 @@ def _values(table: TextTable, column: str) -> list[Value]:
     return [*cells]
 
 
-def _flags(table: TextTable, column: str, default: bool) -> list[bool]:
-    cells = [cell.casefold() for cell in table.text(column, optional=True)]
-    for row, cell in enumerate(cells):
-        if cell not in ("", *_YES, *_NO):
-            raise table.error(row, column, f"{cell[:40]!r} is neither yes nor no. Write one.")
-    return [cell in _YES if cell else default for cell in cells]
-
-
 def _fill_from_logs(
-    table: TextTable, time_s: Floats, energy_j: Floats, feasible: Floats, shared: Path | None
+    table: TextTable,
+    time_s: Floats,
+    energy_j: Floats,
+    feasible: NDArray[np.bool_],
+    shared: Path | None,
+    columns: Named,
 ) -> set[int]:
     """A row takes its span of a meter's log or, without a start, the whole log's mean power."""
     starts_s = table.numbers("start_s", optional=True)
@@ -146,7 +147,7 @@ def _fill_from_logs(
             raise InputError(
                 f"{place}: add start_s, the time in {path} at which this design began."
             )
-        log = logs[path] = logs.get(path) or PowerLog(path)
+        log = logs[path] = logs.get(path) or PowerLog(path, columns)
         whole = math.isnan(start_s)
         span = (log.start_s, log.end_s) if whole else (start_s, start_s + float(time_s[row]))
         energy = log.energy(*span)

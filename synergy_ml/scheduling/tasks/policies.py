@@ -16,6 +16,7 @@ from synergy_ml.scheduling.tasks import papers
 from synergy_ml.scheduling.tasks.best import OBJECTIVES, best_rows, check_deadline
 from synergy_ml.scheduling.tasks.table import Indices, TaskTable, read_tasks
 from synergy_ml.scheduling.tasks.timetable import Schedule, timetable
+from synergy_ml.tables.text_table import Named
 
 POLICIES = ("best", "hges", "zero-one", "ph", "eet")
 
@@ -34,6 +35,7 @@ def schedule(
     time_limit_s: float = 10.0,
     q: float = 0.9,
     k: int = 2,
+    columns: Named = None,
 ) -> Schedule:
     """Give each of a set of independent tasks a device and a clock.
 
@@ -46,6 +48,7 @@ def schedule(
     compare: also run the other policies.
     time_limit_s: for the mixed-integer solver, in each policy that uses it.
     q, k: the parameters of zero-one and of hges.
+    columns: which header is which column, as {"time_ms": "Wall"}.
     """
     policy = one_of(policy, POLICIES, "a policy")
     options = _Options(
@@ -55,7 +58,7 @@ def schedule(
         number(q, "Q", 0.01, 1),
         count(k, "K"),
     )
-    table = read_tasks(tasks, curves)
+    table = read_tasks(tasks, curves, columns)
     if options.deadline_s:
         check_deadline(table, options.deadline_s)
     planner = _Planner(table, idle_power(idle_power_w, table.devices), options)

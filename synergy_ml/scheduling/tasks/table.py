@@ -1,6 +1,5 @@
 """The task table: a row for each way to run a task."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,24 +11,25 @@ from synergy_ml.base.errors import InputError
 from synergy_ml.core.curves import Floats
 from synergy_ml.scheduling.curve_sources import CurveSource, open_curves
 from synergy_ml.scheduling.options import listing, require_devices
-from synergy_ml.scheduling.rows import Rows, open_rows, warn_of_lookalikes
-from synergy_ml.tables.numbers import means_unknown
-from synergy_ml.tables.text_table import TextTable
+from synergy_ml.scheduling.rows import Rows, open_rows
+from synergy_ml.tables.headers import CORE_CLOCK, ENERGY, MEMORY_CLOCK, POWER, TIME, TableSchema
+from synergy_ml.tables.text_table import Named, TextTable
 
 Indices = NDArray[np.intp]
 
-_REQUIRED = ("task", "device", "time_s", "energy_j")
-_ALIASES = {
-    "task": ("task_name", "task_id", "job", "name"),
-    "device": ("device_name", "device_id", "gpu", "processor"),
-    "time_s": ("time", "seconds", "runtime_s", "duration_s", "runtime", "duration"),
-    "energy_j": ("energy", "joules"),
-    "core_mhz": ("core_clock", "core_clock_mhz", "clock_mhz", "clock", "mhz"),
-    "mem_mhz": ("memory_mhz", "mem_clock", "memory_clock", "memory_clock_mhz"),
-}
-_PLAIN = re.compile(r"[0-9.eE+-]*")
+_SCHEMA = TableSchema(
+    ("task", "device", "time_s", "energy_j|power_w"),
+    {
+        "task": ("task_name", "task_id", "job", "name"),
+        "device": ("device_name", "device_id", "gpu", "processor"),
+        "time_s": TIME,
+        "energy_j": ENERGY,
+        "power_w": POWER,
+        "core_mhz": CORE_CLOCK,
+        "mem_mhz": MEMORY_CLOCK,
+    },
+)
 _LARGEST = 1e15
-_FASTEST_CLOCK_MHZ = 999_999
 _ROW_FIELDS = ("task", "device", "time_s", "energy_j", "core_mhz", "mem_mhz", "is_default")
 
 
@@ -83,35 +83,52 @@ class TaskTable:
         return replace(self, **{name: getattr(self, name)[rows] for name in _ROW_FIELDS})
 
 
-def read_tasks(rows: Rows, curves: Mapping[str, CurveSource] | None = None) -> TaskTable:
-    text = open_rows(rows, _REQUIRED, _ALIASES)
+def read_tasks(
+    rows: Rows, curves: Mapping[str, CurveSource] | None = None, columns: Named = None
+) -> TaskTable:
+    text = open_rows(rows, _SCHEMA, columns)
     names = text.text("task")
     tasks, task = _numbered(names)
-    cannot_run = _cannot_run(text)
-    if cannot_run.any():
-        if stranded := sorted(set(task.tolist()) - set(task[~cannot_run].tolist())):
-            raise InputError(
-                f"{text.path}: line {text.lines[names.index(tasks[stranded[0]])]}: the task "
-                f"{listing(tasks[at] for at in stranded)} has no device to run on. Give it a row "
-                "with a device, a time and an energy."
-            )
-        kept = np.flatnonzero(~cannot_run).tolist()
-        text = replace(
-            text, rows=[text.rows[at] for at in kept], lines=[text.lines[at] for at in kept]
+    time_s = text.numbers("time_s", optional=True, minimum=-np.inf, maximum=_LARGEST)
+    for row in np.flatnonzero(time_s < 0)[:1].tolist():
+        problem = f"{time_s[row]:g} is negative, for the task {names[row]!r}. Correct it."
+        raise text.error(row, "time_s", problem)
+    energy_j = text.energies_j(time_s, optional=True)
+    # A full grid has rows with neither, where a device lacks the task.
+    can_run = ~np.isnan(time_s) | ~np.isnan(energy_j)
+    if stranded := sorted(set(task.tolist()) - set(task[can_run].tolist())):
+        raise InputError(
+            f"{text.path}: line {text.lines[names.index(tasks[stranded[0]])]}: the task "
+            f"{listing(tasks[at] for at in stranded)} has no device to run on. Give it a row "
+            "with a device, a time and an energy."
         )
-        task = task[kept]
-    devices, device = _numbered(text.text("device"))
-    warn_of_lookalikes(text, tasks, "tasks")
-    warn_of_lookalikes(text, devices, "devices")
-    time_s, energy_j = (_amounts(text, column) for column in ("time_s", "energy_j"))
-    core_mhz, mem_mhz = (_clocks(text, column) for column in ("core_mhz", "mem_mhz"))
-    # The default is the row that names no clock, else the highest clock, else the fastest.
+    text, task, time_s, energy_j = (
+        text.take(can_run),
+        task[can_run],
+        time_s[can_run],
+        energy_j[can_run],
+    )
+    devices, device = _numbered(text.text("device", optional=text.has("device")))
+    lacks = {
+        "device": device == (devices.index("") if "" in devices else -1),
+        "time_s": np.isnan(time_s),
+        "power_w" if text.has("power_w") else "energy_j": ~(energy_j <= _LARGEST),
+    }
+    for column, lacking in lacks.items():
+        for row in np.flatnonzero(lacking)[:1].tolist():
+            problem = f"the task {tasks[task[row]]!r} has no {column.split('_')[0]}. Fill one in."
+            raise text.error(row, column, problem)
+    text.warn_of_lookalikes(tasks, "tasks")
+    text.warn_of_lookalikes(devices, "devices")
+    core_mhz, mem_mhz = text.levels("core_mhz"), text.levels("mem_mhz")
+    # The default is the row that names no clock, else the highest clock.
     pair = task * len(devices) + device
-    order = np.lexsort((time_s, -core_mhz, -mem_mhz, core_mhz > 0, pair))
+    order = np.lexsort((-core_mhz, -mem_mhz, core_mhz > 0, pair))
+    _refuse_alike(text, order, np.stack([pair, core_mhz, mem_mhz]))
     is_default = np.zeros(len(order), dtype=bool)
     is_default[order[first_of_each(pair[order])]] = True
-    columns = task, device, time_s, energy_j, core_mhz, mem_mhz, is_default
-    table = TaskTable(str(text.path), tasks, devices, *columns, {})
+    fields = task, device, time_s, energy_j, core_mhz, mem_mhz, is_default
+    table = TaskTable(str(text.path), tasks, devices, *fields, {})
     if not curves:
         return table.take(order)
     kernels = [
@@ -130,47 +147,17 @@ def _numbered(names: list[str]) -> tuple[tuple[str, ...], Indices]:
     return tuple(places), np.fromiter(map(places.__getitem__, names), np.intp, len(names))
 
 
-def _cannot_run(text: TextTable) -> NDArray[np.bool_]:
-    """Rows without a time and an energy, as a full grid has where a device lacks the task."""
-    time_at, energy_at, device_at = (
-        text.headers.index(text.header_of(column)) for column in ("time_s", "energy_j", "device")
-    )
-    blank = [means_unknown(row[time_at]) and means_unknown(row[energy_at]) for row in text.rows]
-    for at, row in enumerate(text.rows):
-        if not row[device_at] and not blank[at]:
-            name = text.text("task")[at]
-            raise text.error(at, "device", f"the task {name!r} has no device. Fill one in.")
-    return np.array(blank)
-
-
-def _amounts(text: TextTable, column: str) -> Floats:
-    values = _plain_numbers(text, column)
-    if values is None:
-        values = text.numbers(column, minimum=-np.inf, maximum=_LARGEST)
-    if (values < 0).any():
-        row = int((values < 0).argmax())
-        name = text.text("task")[row]
-        problem = f"{values[row]:g} is negative, for the task {name!r}. Correct it."
-        raise text.error(row, column, problem)
-    return values
-
-
-def _plain_numbers(text: TextTable, column: str) -> Floats | None:
-    """A column as programs write it, read ten times as fast. None for any other."""
-    place = text.headers.index(text.header_of(column))
-    cells = [row[place] for row in text.rows]
-    if text.delimiter != "," or not _PLAIN.fullmatch("".join(cells)):
-        return None
-    try:
-        values = np.array(list(map(float, cells)))
-    except ValueError:
-        return None
-    return values if (values <= _LARGEST).all() else None
-
-
-def _clocks(text: TextTable, column: str) -> Indices:
-    values = text.numbers(column, optional=True, maximum=_FASTEST_CLOCK_MHZ, whole=True)
-    return np.nan_to_num(values).astype(np.intp)
+def _refuse_alike(text: TextTable, order: Indices, keys: Indices) -> None:
+    """They may be repeats, other tasks or other ways, and the cheapest is right for none."""
+    repeated = order[1:][~np.diff(keys[:, order]).any(axis=0)]
+    if len(repeated):
+        rows = np.flatnonzero((keys[:, repeated.min()] == keys.T).all(axis=1))
+        task, device = (text.text(column)[rows[0]] for column in ("task", "device"))
+        raise InputError(
+            f"{text.path}: lines {', '.join(map(str, text.lines[rows[:8]]))} all run the task "
+            f"{task[:80]!r} on {device[:80]!r} at the same clock. Keep one row, give each task its "
+            "own name, or say which column is the clock with --column core_mhz=HEADER."
+        )
 
 
 def _with_curves(
@@ -200,7 +187,9 @@ def _with_curves(
             mem_mhz=np.where(other_memory, grid.mem_mhz, 0).astype(np.intp),
             is_default=is_default,
         )
-        parts.append(part)
+        # A schedule sets clocks only.
+        limit_w = grid.default.power_limit_w
+        parts.append(part.take(np.flatnonzero([s.power_limit_w == limit_w for s in grid.settings])))
     joined: dict[str, Any] = {
         name: np.concatenate([getattr(each, name) for each in parts]) for name in _ROW_FIELDS
     }

@@ -1,0 +1,32 @@
+"""The flags that name a table's columns, where its header does not."""
+
+from typing import Annotated
+
+import typer
+
+from synergy_ml.base.errors import InputError
+
+ColumnOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--column", metavar="NAME=HEADER", help="Which column is which, such as time_ms=Wall."
+    ),
+]
+LogColumnOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--log-column",
+        metavar="NAME=HEADER",
+        help="Which column of a power log is time_s, power_w or device. Also power_mw=HEADER.",
+    ),
+]
+
+
+def parse_columns(texts: list[str] | None) -> dict[str, str]:
+    named = {}
+    for text in texts or ():
+        name, mark, header = text.partition("=")
+        if not (name.strip() and mark):
+            raise InputError(f"{text!r} names no column. Write NAME=HEADER, such as time_ms=Wall.")
+        named[name.strip()] = header.strip()
+    return named
