@@ -22,6 +22,11 @@ __kernel void sums(__global const int *in, __global int *out, __local int *part)
 }
 """
 REVERSE = "__kernel void k(__global int *a) { a[get_global_size(0) - 1 - get_global_id(0)] = 7; }"
+SCATTER = """
+__kernel void k(__global const int *in, __global const int *to, __global int *out) {
+    if (to[get_global_id(0)] >= 0) out[to[get_global_id(0)]] = in[get_global_id(0)];
+}
+"""
 SIZE = 1003
 BLEND = {"grid": 63, "block": 16, "outputs": [1]}
 
@@ -98,6 +103,28 @@ def test_writes_that_would_be_lost_are_refused(two_devices, sliced):
             8, 8, [values], outputs=[0], sliced=sliced, balancer="guided"
         )
     assert not values.any()
+
+
+@pytest.mark.parametrize("sliced", [(), (2,)])
+@pytest.mark.parametrize("balancer", ["static", "dynamic"])
+def test_a_harmless_first_run_excuses_no_later_one(two_devices, sliced, balancer):
+    kernel = SplitKernel(SCATTER, "k", devices=two_devices, speeds={"a": 1, "b": 1}, gpus=["a"])
+    own = np.arange(600, dtype=np.int32)
+
+    def scatter(values, places, out):
+        args = [values.astype(np.int32), places.astype(np.int32), out]
+        kernel.run(75, 8, args, outputs=[2], sliced=sliced, balancer=balancer)
+        return out
+
+    assert np.array_equal(scatter(own, own, np.zeros_like(own)), own)
+    transposed = own.reshape(20, 30).T.ravel()
+    one_stray = np.where(own == 0, 599, np.where(own == 599, -1, own))
+    for values, places in [(own + 1, transposed), (own + 1, one_stray), (0 * own, one_stray)]:
+        out = np.full_like(own, 7)
+        with pytest.raises(InputError, match="writes to argument 2 outside"):
+            scatter(values, places, out)
+        assert (out == 7).all()
+    assert np.array_equal(scatter(own, own, np.zeros_like(own)), own)
 
 
 @pytest.fixture

@@ -40,7 +40,6 @@ class Balancer:
         self._unstored = slabs
         self.running: dict[str, range] = {}
         self.stored: dict[range, str] = {}  # each package, and whose result counts
-        self._lost_a_race: set[str] = set()
         if method != "static":
             self._waiting.append(range(slabs))
             return
@@ -52,11 +51,6 @@ class Balancer:
     @property
     def is_done(self) -> bool:
         return self._unstored == 0
-
-    @property
-    def outrun(self) -> set[str]:
-        """Once done: the devices that ran a package, or part of one, in vain."""
-        return self._lost_a_race | set(self.running)
 
     def hand_out(self) -> dict[str, range]:
         """A package for each free device that can have one."""
@@ -73,7 +67,6 @@ class Balancer:
         """Whether this result counts. Of two runs of one package, the first to end does."""
         package = self.running.pop(name)
         if package in self.stored:
-            self._lost_a_race.add(name)
             return False
         self.stored[package] = name
         self._unstored -= len(package)

@@ -51,21 +51,14 @@ class Job:
         self._drop({name: str(error) for name, error in errors.items() if error})
         return {name: probes[name].result() for name in self.shares}
 
-    def run(
-        self,
-        method: str,
-        speeds: Mapping[str, float],
-        packages: int | None,
-        *,
-        for_check: bool = False,
-    ) -> Round:
+    def run(self, method: str, speeds: Mapping[str, float], packages: int | None) -> Round:
         """On the devices that have a speed. The user's arrays stay as they are."""
         working = {name: speed for name, speed in speeds.items() if name in self.shares}
         if not working:
             raise self._all_failed()
         self._settle()
         for share in self.shares.values():
-            share.reset(for_check=for_check)
+            share.reset()
         least = {name: each.least_slabs for name, each in self.shares.items() if each.is_gpu}
         balancer = Balancer(
             method, self.layout.slabs, working, gpus=self.gpus, packages=packages, least=least
@@ -83,23 +76,17 @@ class Job:
             activities.setdefault(name, Activity()).failure = cause
         return Round(span, activities, balancer, shares)
 
-    def check(self, last: Round) -> bool:
-        """Refuse a kernel that writes outside its work-groups' rows: they would not be gathered.
-
-        Returns whether there was a device to ask, one that ran only packages whose results count.
-        """
-        owners = last.balancer.stored
-        witnesses = (self.shares.keys() & owners.values()) - last.balancer.outrun
-        for name in witnesses:
-            won = [package for package, owner in owners.items() if owner == name]
-            if (place := self.shares[name].stray_write(won)) is not None:
+    def check(self, last: Round) -> None:
+        """Refuse a kernel that wrote outside its work-groups' rows: they would not be gathered."""
+        owners = self.shares.keys() & last.balancer.stored.values()
+        for check in [self._threads[name].submit(self.shares[name].stray_write) for name in owners]:
+            if (place := check.result()) is not None:
                 raise InputError(
                     f"The kernel writes to argument {place} outside the "
                     f"{self.layout.rows_per_slab[place]} row(s) that a work-group owns along axis "
                     f"{self.layout.axis}, so no array was changed. Correct outputs= or axis=. "
                     "Scattered and atomic writes cannot be split."
                 )
-        return bool(witnesses)
 
     def gather(self, last: Round) -> None:
         for package, name in last.balancer.stored.items():

@@ -65,7 +65,6 @@ class SplitKernel:
         }
         self._threads = {n: ThreadPoolExecutor(1, f"synergy-ml {n}") for n in named}
         self._measured_speeds: dict[object, dict[str, float]] = {}
-        self._checked_shapes: set[object] = set()
 
     def run(
         self,
@@ -94,10 +93,8 @@ class SplitKernel:
         gpus_first = {name: 1.0 + (name in self._gpus) for name in self.devices}
         speeds = self._speeds(job) if needs_speeds else self._given_speeds or gpus_first
         with self._node.metered():
-            is_new = job.layout.shape not in self._checked_shapes
-            last = job.run(method, speeds, packages, for_check=is_new)
-            if is_new and job.check(last):
-                self._checked_shapes.add(job.layout.shape)
+            last = job.run(method, speeds, packages)
+            job.check(last)
             job.gather(last)
             return self._node.outcome(last.span, last.activities)
 

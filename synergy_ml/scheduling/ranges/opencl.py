@@ -1,9 +1,11 @@
 """One OpenCL device's part in a split launch. Each has a context and buffers of its own."""
 
 import math
+import secrets
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,6 +22,7 @@ from synergy_ml.launch.opencl import (
     profiling_queue,
 )
 from synergy_ml.scheduling.ranges.layout import Layout
+from synergy_ml.scheduling.ranges.stray_writes import DIFFERS, WriteCheck
 
 _PIECE_S = 0.01  # about how soon a robbed device stops
 
@@ -108,6 +111,11 @@ class Compiler:
         self._place, self._source, self._name = place, source, name
         self._kernels: dict[object, Any] = {}
 
+    @cached_property
+    def differs(self) -> Any:
+        text = _WHOLE_RANGE.format(1, 1, 1, device=self._place) + DIFFERS
+        return OpenClLauncher(self.queue).compile(text, "differs")
+
     def kernel_for(self, layout: Layout) -> Any:
         if layout.grid not in self._kernels:
             text = _WHOLE_RANGE.format(*layout.grid, device=self._place) + self._source
@@ -127,6 +135,8 @@ class Share:
         self._queue, self._kernel = compiler.queue, compiler.kernel_for(layout)
         self._layout = layout
         self._buffers: dict[int, Any] = {}
+        self._differs = compiler.differs
+        self._checks: dict[int, WriteCheck] = {}
         device = self._queue.device
         self.is_gpu = is_gpu(device)
         # A GPU's compute unit needs many work-items at once; a CPU's takes one group at a time.
@@ -134,12 +144,12 @@ class Share:
         groups = device.max_compute_units * max(per_unit, 1)
         self.least_slabs = -(-groups * layout.slabs // math.prod(layout.grid))  # to fill it
         self._piece: int = self.least_slabs
-        self._is_loaded = self._for_check = False
+        self._is_loaded = False
         self.results = {place: np.empty_like(layout.args[place]) for place in layout.outputs}
 
-    def reset(self, *, for_check: bool) -> None:
+    def reset(self) -> None:
         """The next package sends the arrays afresh, and pays for it."""
-        self._is_loaded, self._for_check = False, for_check
+        self._is_loaded = False
 
     def run(self, package: range, stop: Callable[[], bool] | None = None) -> None:
         if not self._is_loaded:
@@ -155,20 +165,9 @@ class Share:
             fitting = int(len(piece) * _PIECE_S / (time.monotonic() - start_s))
             self._piece = max(self.least_slabs, min(fitting, 2 * self._piece))
 
-    def stray_write(self, packages: Iterable[range]) -> int | None:
-        """The position of an output that was written outside the rows of these packages."""
-        layout, ran = self._layout, list(packages)
-        for place, result in self.results.items():
-            before = layout.args[place]
-            expected = np.zeros_like(before) if place in layout.sliced else before.copy()
-            for package in ran:
-                rows = layout.rows(place, package)
-                expected[rows] = result[rows]
-            found = np.empty_like(before)
-            cl.enqueue_copy(self._queue, found, self._buffers[place])
-            if not np.array_equal(_bytes(found), _bytes(expected)):
-                return place
-        return None
+    def stray_write(self) -> int | None:
+        """The position of an output that a piece of this run wrote outside its own rows."""
+        return next((place for place, check in self._checks.items() if check.found_any()), None)
 
     def load(self) -> None:
         """Send the arrays that every package needs whole."""
@@ -180,13 +179,25 @@ class Share:
             buffer = self._buffers[place]
             if place not in self._layout.sliced:
                 cl.enqueue_copy(self._queue, buffer, array)
-            elif place in self.results and self._for_check:
-                cl.enqueue_fill_buffer(self._queue, buffer, np.uint8(0), 0, array.nbytes)
+            elif place in self.results:
+                # Rows that are not sent hold a byte that no kernel is likely to write throughout.
+                filler = np.uint8(1 + secrets.randbelow(254))
+                cl.enqueue_fill_buffer(self._queue, buffer, filler, 0, array.nbytes)
+        for place in self.results:
+            if place not in self._checks:
+                self._checks[place] = WriteCheck(self._queue, self._differs, self._buffers[place])
+            self._checks[place].begin()
         self._queue.finish()
         self._is_loaded = True
 
     def _run_piece(self, piece: range) -> None:
         layout = self._layout
+        parts = (
+            (place, *self._part(result, place, piece)) for place, result in self.results.items()
+        )
+        owned = [(place, rows, offset) for place, rows, offset in parts if rows.size]
+        for place, rows, offset in owned:
+            self._checks[place].compare(offset, rows.nbytes)
         for place in layout.sliced:
             rows, offset = self._part(layout.args[place], place, piece)
             if rows.size:
@@ -197,15 +208,10 @@ class Share:
         start[layout.axis] = piece.start * layout.block[layout.axis]
         args = [self._buffers.get(place, arg) for place, arg in enumerate(layout.args)]
         self._kernel(self._queue, size, layout.block, *args, global_offset=start).wait()
-        for place, result in self.results.items():
-            rows, offset = self._part(result, place, piece)
-            if rows.size:
-                cl.enqueue_copy(self._queue, rows, self._buffers[place], src_offset=offset)
+        for place, rows, offset in owned:
+            self._checks[place].accept(offset, rows.nbytes)
+            cl.enqueue_copy(self._queue, rows, self._buffers[place], src_offset=offset)
 
     def _part(self, array: NDArray[Any], place: int, piece: range) -> tuple[NDArray[Any], int]:
         rows = self._layout.rows(place, piece)
         return array[rows], rows.start * (array.nbytes // len(array))
-
-
-def _bytes(array: NDArray[Any]) -> NDArray[np.uint8]:
-    return array.reshape(-1).view(np.uint8)
