@@ -31,7 +31,7 @@ class DeviceEntry(Metered):
     in_total: bool = True
 
 
-class Region(Struct):
+class RegionEntry(Struct):
     name: str
     time_s: Amount
     devices: list[DeviceEntry]
@@ -52,7 +52,7 @@ class QueueDevice(Struct):
     id: str | None
 
 
-class QueueReport(Struct):
+class QueueEntry(Struct):
     device: QueueDevice
     phases: list[PhaseRow]
     notes: list[str]
@@ -87,7 +87,7 @@ class RankDocument(Struct):
     time_s: Amount
     devices: list[DeviceEntry]
     notes: list[str]
-    regions: tuple[Region, ...] = ()
-    queues: tuple[QueueReport, ...] = ()
+    regions: tuple[RegionEntry, ...] = ()
+    queues: tuple[QueueEntry, ...] = ()
     clocks: tuple[FixedClock, ...] = ()
     exit_status: Count = 0

@@ -8,7 +8,7 @@ from synergy_ml.base.errors import SynergyError, SynergyWarning
 from synergy_ml.keeper.errors import DeviceError
 from synergy_ml.launch.interface import DeviceFailedError
 from synergy_ml.scheduling.options import listing
-from synergy_ml.scheduling.outcome import Outcome
+from synergy_ml.scheduling.outcome import RunOutcome
 
 _FAILURES_IN_A_ROW = 3
 
@@ -16,7 +16,7 @@ _FAILURES_IN_A_ROW = 3
 class UnfinishedError(SynergyError):
     """Some tasks failed on every device. All the others have run."""
 
-    def __init__(self, failures: Mapping[str, BaseException], outcome: Outcome) -> None:
+    def __init__(self, failures: Mapping[str, BaseException], outcome: RunOutcome) -> None:
         first = next(iter(failures.values()))
         super().__init__(
             f"{len(failures)} task(s) failed on every device that was left for them: "

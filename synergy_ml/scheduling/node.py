@@ -10,14 +10,14 @@ from synergy_ml.devices.energy import add_devices
 from synergy_ml.devices.meter import Meter, metering
 from synergy_ml.scheduling.idle_power import idle_power
 from synergy_ml.scheduling.options import number, require_devices
-from synergy_ml.scheduling.outcome import DeviceUse, Outcome
+from synergy_ml.scheduling.outcome import DeviceUse, RunOutcome
 
 DeviceIds = Mapping[str, str | int]
 Span = tuple[float, float]  # in time.monotonic()
 
 
 @dataclass
-class Activity:
+class DeviceWork:
     """What one device has done in a run."""
 
     work: int = 0
@@ -76,13 +76,13 @@ class Node:
             return add_devices([meter.energy(*span, estimate=True) for meter in meters]).energy_j
         return self._busy_w[name] * (span[1] - span[0]) if name in self._busy_w else None
 
-    def outcome(self, span: Span, activities: Mapping[str, Activity]) -> Outcome:
+    def outcome(self, span: Span, worked: Mapping[str, DeviceWork]) -> RunOutcome:
         """A sensor covers its device's waiting too, so no idle power is added to its reading."""
         time_s = span[1] - span[0]
         counted: set[Meter] = set()
         devices, notes = [], []
         for name in self.names:
-            did = activities.get(name, Activity())
+            did = worked.get(name, DeviceWork())
             energy_j, method, note = self._energy(name, span, did.busy_s, counted)
             use = DeviceUse(
                 name=name,
@@ -98,7 +98,7 @@ class Node:
             notes += [f"{name}: {note}"] * bool(note)
             notes += [f"{name} failed: {did.failure}"] * bool(did.failure)
         host_j = self.idle.bystanders_w * time_s
-        return Outcome(time_s=time_s, devices=tuple(devices), host_j=host_j, notes=tuple(notes))
+        return RunOutcome(time_s=time_s, devices=tuple(devices), host_j=host_j, notes=tuple(notes))
 
     def _energy(
         self, name: str, span: Span, busy_s: float, counted: set[Meter]

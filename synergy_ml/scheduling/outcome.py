@@ -20,7 +20,7 @@ class DeviceUse:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Outcome:
+class RunOutcome:
     time_s: float
     devices: tuple[DeviceUse, ...]
     host_j: float  # the given idle power of the host and of devices that take no work

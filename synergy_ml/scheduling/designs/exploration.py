@@ -20,7 +20,7 @@ from synergy_ml.scheduling.designs.measuring import (
     measure_designs,
 )
 from synergy_ml.scheduling.designs.record import DESIGN_TABLE, DesignRecord
-from synergy_ml.scheduling.designs.results import Design, Exploration, Part
+from synergy_ml.scheduling.designs.results import Design, DesignPart, Exploration
 from synergy_ml.scheduling.designs.space import Family, families, node_idle_w
 from synergy_ml.scheduling.designs.splits import UNUSED, Teams
 from synergy_ml.scheduling.designs.table import DEVICE, Sample, averaged, read_designs
@@ -205,7 +205,7 @@ class _Chooser:
         used = [(family, index) for family, index in members if index != UNUSED]
         speeds = [float(1 / family.time_s[index]) for family, index in used]
         parts = [
-            Part(family.device, family.values(index), speed / sum(speeds))
+            DesignPart(family.device, family.values(index), speed / sum(speeds))
             for (family, index), speed in zip(used, speeds, strict=True)
         ]
         time_s, power_w = 1 / sum(speeds), float(teams.added_w[at]) + self.idle_w

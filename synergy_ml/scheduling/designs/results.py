@@ -15,7 +15,7 @@ _MOST_LISTED = 20
 
 
 @dataclass(frozen=True)
-class Part:
+class DesignPart:
     device: str
     values: Mapping[str, Value]
     share: float  # of the job
@@ -31,7 +31,7 @@ class Part:
 class Design:
     """Its figures are the whole node's, for the whole job. None is unknown."""
 
-    parts: tuple[Part, ...]
+    parts: tuple[DesignPart, ...]
     time_s: float
     power_w: float | None
     energy_j: float | None

@@ -12,14 +12,14 @@ from synergy_ml.base.errors import SynergyError
 from synergy_ml.devices.lease import ClockLease
 from synergy_ml.report.sheets import Sheet
 from synergy_ml.scheduling.curve_sources import Curves
-from synergy_ml.scheduling.node import Activity, Node
-from synergy_ml.scheduling.outcome import DeviceUse, Outcome
+from synergy_ml.scheduling.node import DeviceWork, Node
+from synergy_ml.scheduling.outcome import DeviceUse, RunOutcome
 from synergy_ml.scheduling.ranges.balancing import BALANCERS, Balancer
 from synergy_ml.scheduling.ranges.dispatch import simulate
 from synergy_ml.scheduling.text import figure, render
 
 if TYPE_CHECKING:
-    from synergy_ml.scheduling.ranges.job import Job, Round
+    from synergy_ml.scheduling.ranges.job import Round, SplitLaunch
 
 _CONTENDER = 0.5  # of the best probed speed; a slower device is not run alone
 _STEADY_S = 0.5  # sensors need several steps of one load
@@ -31,8 +31,8 @@ class Row:
     core_mhz: int | None  # of the GPUs; None is their default
     basis: str  # "measured", or "replayed" or "predicted" as its curve is
     balancer: str  # or "gpu0 alone"
-    outcome: Outcome
-    baseline: Outcome  # the fastest single device, at this clock
+    outcome: RunOutcome
+    baseline: RunOutcome  # the fastest single device, at this clock
 
     @property
     def speedup(self) -> float:
@@ -82,7 +82,7 @@ class Comparison:
         return render(Sheet(headers, rows, numbers), *self.notes)
 
 
-def rows_of(outcomes: Mapping[str, Outcome], core_mhz: int | None, basis: str) -> list[Row]:
+def rows_of(outcomes: Mapping[str, RunOutcome], core_mhz: int | None, basis: str) -> list[Row]:
     alone = [outcome for method, outcome in outcomes.items() if method not in BALANCERS]
     baseline = min(alone, key=lambda outcome: outcome.time_s)
     return [
@@ -92,16 +92,16 @@ def rows_of(outcomes: Mapping[str, Outcome], core_mhz: int | None, basis: str) -
 
 
 def measure_methods(
-    job: "Job", node: Node, speeds: Mapping[str, float], packages: int | None, repeats: int
-) -> dict[str, Outcome]:
-    def typical(method: str, among: Mapping[str, float]) -> Outcome:
+    job: "SplitLaunch", node: Node, speeds: Mapping[str, float], packages: int | None, repeats: int
+) -> dict[str, RunOutcome]:
+    def typical(method: str, among: Mapping[str, float]) -> RunOutcome:
         rounds: list[Round] = []
         until_s = time.monotonic() + _STEADY_S * node.has_sensors
         while len(rounds) < repeats or time.monotonic() < until_s:
             rounds.append(job.run(method, among, packages))
         times_s = [each.span[1] - each.span[0] for each in rounds]
         middle = rounds[times_s.index(median_low(times_s))]
-        return node.outcome(middle.span, middle.activities)
+        return node.outcome(middle.span, middle.worked)
 
     contenders = [name for name in speeds if speeds[name] >= _CONTENDER * max(speeds.values())]
     outcomes = {f"{name} alone": typical("static", {name: 1.0}) for name in contenders}
@@ -137,23 +137,23 @@ def simulate_methods(
     gpus: Sequence[str],
     host_w: float,
     packages: int | None = None,
-) -> dict[str, Outcome]:
+) -> dict[str, RunOutcome]:
     """For a regular kernel, with no cost for a package."""
 
-    def outcome(method: str, names: Sequence[str]) -> Outcome:
+    def outcome(method: str, names: Sequence[str]) -> RunOutcome:
         speeds = {name: devices[name].slabs_per_s for name in names}
         balancer = Balancer(method, slabs, speeds, gpus=gpus, packages=packages)
         time_s, did = simulate(balancer, lambda name, package: len(package) / speeds[name])
         uses = [_use(name, each, did.get(name), time_s) for name, each in devices.items()]
-        return Outcome(time_s=time_s, devices=tuple(uses), host_j=host_w * time_s)
+        return RunOutcome(time_s=time_s, devices=tuple(uses), host_j=host_w * time_s)
 
     fastest = max(devices, key=lambda name: devices[name].slabs_per_s)
     outcomes = {f"{fastest} alone": outcome("static", [fastest])}
     return outcomes | {method: outcome(method, list(devices)) for method in BALANCERS}
 
 
-def _use(name: str, device: SimulatedDevice, did: Activity | None, time_s: float) -> DeviceUse:
-    did = did or Activity()
+def _use(name: str, device: SimulatedDevice, did: DeviceWork | None, time_s: float) -> DeviceUse:
+    did = did or DeviceWork()
     known = device.busy_w is not None
     energy_j = (device.busy_w or 0) * did.busy_s + device.idle_w * (time_s - did.busy_s)
     return DeviceUse(
@@ -168,7 +168,7 @@ def _use(name: str, device: SimulatedDevice, did: Activity | None, time_s: float
 
 
 def as_simulated(
-    node: Node, speeds: Mapping[str, float], outcomes: Mapping[str, Outcome]
+    node: Node, speeds: Mapping[str, float], outcomes: Mapping[str, RunOutcome]
 ) -> dict[str, SimulatedDevice]:
     """Each device's power is taken from the run in which it waited least."""
     devices = {}
@@ -188,7 +188,8 @@ def at_clock(
     """The device at the curve's nearest core clock, and that clock."""
     curve = curves.of(kernel, 1.0, device.busy_w)
     grid = curve.grid
-    distance = np.where(grid.mem_mhz == grid.default.mem_mhz, abs(grid.core_mhz - core_mhz), np.inf)
+    core_alone = [each == replace(grid.default, core_mhz=each.core_mhz) for each in grid.settings]
+    distance = np.where(core_alone, abs(grid.core_mhz - core_mhz), np.inf)
     index = int(distance.argmin())
     slower, costlier = float(curve.time.expected[index]), float(curve.energy.expected[index])
     busy_w = device.busy_w and device.busy_w * costlier / slower

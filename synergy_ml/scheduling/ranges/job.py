@@ -8,10 +8,10 @@ from dataclasses import dataclass
 
 from synergy_ml.base.errors import InputError, SynergyError, SynergyWarning
 from synergy_ml.launch.interface import DeviceFailedError, KernelError
-from synergy_ml.scheduling.node import Activity, Span
+from synergy_ml.scheduling.node import DeviceWork, Span
 from synergy_ml.scheduling.ranges.balancing import Balancer
 from synergy_ml.scheduling.ranges.dispatch import dispatch
-from synergy_ml.scheduling.ranges.layout import Layout
+from synergy_ml.scheduling.ranges.layout import RowLayout
 from synergy_ml.scheduling.ranges.opencl import Compiler, Share
 
 _PROBE_S = 0.05
@@ -20,15 +20,15 @@ _PROBE_S = 0.05
 @dataclass(frozen=True)
 class Round:
     span: Span
-    activities: dict[str, Activity]
+    worked: dict[str, DeviceWork]
     balancer: Balancer
     shares: Mapping[str, Share]  # a device that failed still holds the results that it returned
 
 
-class Job:
+class SplitLaunch:
     def __init__(
         self,
-        layout: Layout,
+        layout: RowLayout,
         compilers: Mapping[str, Compiler],
         threads: Mapping[str, Executor],
         gpus: Collection[str],
@@ -69,12 +69,12 @@ class Job:
             shares[name].run(package, stop)
 
         start_s = time.monotonic()
-        activities = dispatch(balancer, self._threads, run_package)
+        worked = dispatch(balancer, self._threads, run_package)
         span = start_s, time.monotonic()
-        self._drop({name: each.failure for name, each in activities.items() if each.failure})
+        self._drop({name: each.failure for name, each in worked.items() if each.failure})
         for name, cause in self.failures.items():
-            activities.setdefault(name, Activity()).failure = cause
-        return Round(span, activities, balancer, shares)
+            worked.setdefault(name, DeviceWork()).failure = cause
+        return Round(span, worked, balancer, shares)
 
     def check(self, last: Round) -> None:
         """Refuse a kernel that wrote outside its work-groups' rows: they would not be gathered."""

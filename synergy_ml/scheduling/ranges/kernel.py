@@ -10,14 +10,14 @@ from synergy_ml.devices.lease import ClockLease
 from synergy_ml.scheduling.curve_sources import CurveSource, open_curves
 from synergy_ml.scheduling.node import DeviceIds, Node
 from synergy_ml.scheduling.options import count, listing, one_of, positive, require_devices
-from synergy_ml.scheduling.outcome import Outcome
+from synergy_ml.scheduling.outcome import RunOutcome
 from synergy_ml.scheduling.ranges import comparison
 from synergy_ml.scheduling.ranges.balancing import BALANCERS
 from synergy_ml.scheduling.ranges.comparison import Comparison, Row
-from synergy_ml.scheduling.ranges.layout import Layout, Positions, Sizes, lay_out
+from synergy_ml.scheduling.ranges.layout import Positions, RowLayout, Sizes, lay_out
 
 if TYPE_CHECKING:
-    from synergy_ml.scheduling.ranges.job import Job
+    from synergy_ml.scheduling.ranges.job import SplitLaunch
 
 
 class SplitKernel:
@@ -77,7 +77,7 @@ class SplitKernel:
         axis: int | None = None,
         balancer: str = "h-guided",
         packages: int | None = None,
-    ) -> Outcome:
+    ) -> RunOutcome:
         """Run `grid` work-groups of `block` work-items, and gather the results into `args`.
 
         outputs: the positions of the arrays that are written. A work-group may write only its own
@@ -96,7 +96,7 @@ class SplitKernel:
             last = job.run(method, speeds, packages)
             job.check(last)
             job.gather(last)
-            return self._node.outcome(last.span, last.activities)
+            return self._node.outcome(last.span, last.worked)
 
     def compare(
         self,
@@ -140,14 +140,14 @@ class SplitKernel:
             )
         return Comparison(tuple(rows), probed, tuple(dict.fromkeys(notes)))
 
-    def _job(self, layout: Layout, packages: int | None) -> "Job":
-        from synergy_ml.scheduling.ranges.job import Job
+    def _job(self, layout: RowLayout, packages: int | None) -> "SplitLaunch":
+        from synergy_ml.scheduling.ranges.job import SplitLaunch
 
         if packages is not None:
             count(packages, "packages")
-        return Job(layout, self._compilers, self._threads, self._gpus)
+        return SplitLaunch(layout, self._compilers, self._threads, self._gpus)
 
-    def _speeds(self, job: "Job") -> Mapping[str, float]:
+    def _speeds(self, job: "SplitLaunch") -> Mapping[str, float]:
         if self._given_speeds:
             return self._given_speeds
         if job.layout.shape not in self._measured_speeds:
@@ -155,7 +155,7 @@ class SplitKernel:
         return self._measured_speeds[job.layout.shape]
 
     def _at_clock(
-        self, job: "Job", clock: int, packages: int | None, repeats: int, notes: list[str]
+        self, job: "SplitLaunch", clock: int, packages: int | None, repeats: int, notes: list[str]
     ) -> list[Row]:
         with ClockLease() as lease:
             try:
@@ -170,9 +170,9 @@ class SplitKernel:
 
     def _simulated(
         self,
-        layout: Layout,
+        layout: RowLayout,
         speeds: Mapping[str, float],
-        measured: Mapping[str, Outcome],
+        measured: Mapping[str, RunOutcome],
         sources: Mapping[str, CurveSource],
         clock: int,
         packages: int | None,

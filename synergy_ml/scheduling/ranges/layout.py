@@ -17,7 +17,7 @@ Positions = Iterable[int] | Mapping[int, int]
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class RowLayout:
     grid: Dim3
     block: Dim3
     axis: int
@@ -52,7 +52,7 @@ def lay_out(
     outputs: Positions,
     sliced: Positions,
     axis: int | None,
-) -> Layout:
+) -> RowLayout:
     groups, items = as_dim3(grid, "grid"), as_dim3(block, "block")
     if axis is None:
         axis = max((at for at in range(3) if groups[at] * items[at] > 1), default=0)
@@ -71,7 +71,7 @@ def lay_out(
         rows[place] = _rows_per_slab(place, len(args[place]), groups[axis], items[axis], stated)
     for place in written:
         _check_output(place, args)
-    return Layout(groups, items, axis, tuple(args), tuple(written), tuple(parted), rows)
+    return RowLayout(groups, items, axis, tuple(args), tuple(written), tuple(parted), rows)
 
 
 def _stated_rows(positions: Positions) -> dict[int, int | None]:

@@ -21,7 +21,7 @@ from synergy_ml.launch.opencl import (
     pci_address_of,
     profiling_queue,
 )
-from synergy_ml.scheduling.ranges.layout import Layout
+from synergy_ml.scheduling.ranges.layout import RowLayout
 from synergy_ml.scheduling.ranges.stray_writes import DIFFERS, WriteCheck
 
 _PIECE_S = 0.01  # about how soon a robbed device stops
@@ -116,7 +116,7 @@ class Compiler:
         text = _WHOLE_RANGE.format(1, 1, 1, device=self._place) + DIFFERS
         return OpenClLauncher(self.queue).compile(text, "differs")
 
-    def kernel_for(self, layout: Layout) -> Any:
+    def kernel_for(self, layout: RowLayout) -> Any:
         if layout.grid not in self._kernels:
             text = _WHOLE_RANGE.format(*layout.grid, device=self._place) + self._source
             self._kernels[layout.grid] = OpenClLauncher(self.queue).compile(text, self._name)
@@ -131,7 +131,7 @@ class Compiler:
 class Share:
     """Results land in `results`, so that the user's arrays change only when all has gone well."""
 
-    def __init__(self, compiler: Compiler, layout: Layout) -> None:
+    def __init__(self, compiler: Compiler, layout: RowLayout) -> None:
         self._queue, self._kernel = compiler.queue, compiler.kernel_for(layout)
         self._layout = layout
         self._buffers: dict[int, Any] = {}

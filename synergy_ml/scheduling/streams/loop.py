@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from synergy_ml.launch.interface import DeviceFailedError
 from synergy_ml.scheduling.faults import Health
-from synergy_ml.scheduling.node import Activity, Node
+from synergy_ml.scheduling.node import DeviceWork, Node
 from synergy_ml.scheduling.streams.batches import Batch, Task
 from synergy_ml.scheduling.streams.planning import Backlog, Planner
 from synergy_ml.scheduling.streams.queues import Queues
@@ -39,13 +39,13 @@ class Parts:
     update: float
 
 
-class Loop:
+class StreamLoop:
     def __init__(self, parts: Parts, threads: Mapping[str, Executor]) -> None:
         self._parts, self._queues, self._threads = parts, parts.queues, threads
         self._health = Health(parts.node.names)
         self._unread: deque[Batch] = deque()
         self._retries: deque[tuple[str, Task, Exception]] = deque()
-        self.activities = {name: Activity() for name in parts.node.names}
+        self.worked = {name: DeviceWork() for name in parts.node.names}
         self.iterations: deque[Iteration] = deque(maxlen=_KEPT_ITERATIONS)
         self.failures: dict[str, BaseException] = {}
 
@@ -126,9 +126,9 @@ class Loop:
         self.iterations.append(Iteration(purpose, work))
 
     def _record(self, batch: Batch) -> None:
-        name, activity = batch.device, self.activities[batch.device]
-        activity.add(batch.span)
-        activity.work += len(batch.done)
+        name, did = batch.device, self.worked[batch.device]
+        did.add(batch.span)
+        did.work += len(batch.done)
         if batch.done:
             self._health.succeeded(name)
         if batch.failure:
@@ -136,6 +136,6 @@ class Loop:
             task.failed_on.add(name)
             self._retries.append((batch.kind, task, error))
             self._health.failed(name, error)
-            activity.failure = self._health.causes.get(name)
+            did.failure = self._health.causes.get(name)
         elif batch.done:
             self._unread.append(batch)

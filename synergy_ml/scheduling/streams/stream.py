@@ -17,10 +17,10 @@ from synergy_ml.modeling.prediction import Prediction
 from synergy_ml.scheduling.faults import UnfinishedError
 from synergy_ml.scheduling.node import DeviceIds, Node
 from synergy_ml.scheduling.options import number, require_devices
-from synergy_ml.scheduling.outcome import Outcome
+from synergy_ml.scheduling.outcome import RunOutcome
 from synergy_ml.scheduling.rows import Rows
 from synergy_ml.scheduling.streams.batches import Task
-from synergy_ml.scheduling.streams.loop import Iteration, Loop, Parts
+from synergy_ml.scheduling.streams.loop import Iteration, Parts, StreamLoop
 from synergy_ml.scheduling.streams.planning import Planner
 from synergy_ml.scheduling.streams.queues import Queues
 from synergy_ml.scheduling.streams.relations import Cell, Relations
@@ -33,7 +33,7 @@ _SHORTEST_S = 1e-9
 
 
 @dataclass(frozen=True, kw_only=True)
-class StreamOutcome(Outcome):
+class StreamOutcome(RunOutcome):
     iterations: tuple[Iteration, ...]  # the last thousand
 
 
@@ -120,9 +120,9 @@ class TaskStream:
             stack.callback(self._running.release)
             stack.enter_context(node.metered())
             threads = {name: stack.enter_context(ThreadPoolExecutor(1)) for name in node.names}
-            loop, start_s = Loop(self._parts, threads), time.monotonic()
+            loop, start_s = StreamLoop(self._parts, threads), time.monotonic()
             loop.run(until)
-            totals = node.outcome((start_s, time.monotonic()), loop.activities)
+            totals = node.outcome((start_s, time.monotonic()), loop.worked)
             loop.read_meters()
         outcome = StreamOutcome(**vars(totals), iterations=tuple(loop.iterations))
         if self._rule.favours_energy and not all(each.in_total for each in outcome.devices):

@@ -4,11 +4,11 @@ import threading
 import time
 import warnings
 from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -17,28 +17,40 @@ from synergy_ml.devices.lease import ClockLease
 from synergy_ml.keeper.errors import DeviceError
 from synergy_ml.scheduling.faults import Health, UnfinishedError
 from synergy_ml.scheduling.idle_power import IdlePower
-from synergy_ml.scheduling.node import Activity, DeviceIds, Node
-from synergy_ml.scheduling.outcome import Outcome
+from synergy_ml.scheduling.node import DeviceIds, DeviceWork, Node
+from synergy_ml.scheduling.outcome import RunOutcome
 from synergy_ml.scheduling.tasks.table import Assignment, TaskTable
-from synergy_ml.scheduling.tasks.timetable import Schedule
 
 Clock = tuple[int | None, int | None]
 
 
+class Planned(Protocol):
+    """What is needed of a `Schedule`."""
+
+    @property
+    def objective(self) -> str: ...
+
+    @property
+    def assignments(self) -> Sequence[Assignment]: ...
+
+    @property
+    def energy_j(self) -> float: ...
+
+
 @dataclass(frozen=True, kw_only=True)
-class Execution(Outcome):
+class Execution(RunOutcome):
     results: Mapping[str, Any]  # by task, what `run` returned
     ran_on: Mapping[str, str]
 
     def to_dict(self) -> dict[str, Any]:
         """Without the results, which may be anything."""
-        document = Outcome.to_dict(replace(self, results={}))
+        document = RunOutcome.to_dict(replace(self, results={}))
         del document["results"]
         return document
 
 
 def execute(
-    schedule: Schedule,
+    schedule: Planned,
     table: TaskTable,
     idle: IdlePower,
     run: Callable[[str, str], Any],
@@ -64,7 +76,7 @@ def execute(
         work = _Work(schedule, table, idle)
         start_s = time.monotonic()
         work.drive(start)
-        outcome = node.outcome((start_s, time.monotonic()), work.activities)
+        outcome = node.outcome((start_s, time.monotonic()), work.worked)
     for note in clocks.notes.values():
         warnings.warn(note, SynergyWarning, stacklevel=3)
     outcome = replace(outcome, notes=(*outcome.notes, *clocks.notes.values()))
@@ -104,7 +116,7 @@ class _Clocks:
 class _Work:
     """Only the calling thread touches it."""
 
-    def __init__(self, schedule: Schedule, table: TaskTable, idle: IdlePower) -> None:
+    def __init__(self, schedule: Planned, table: TaskTable, idle: IdlePower) -> None:
         self._table, self._idle, self._objective = table, idle, schedule.objective
         self._numbers = {name: at for at, name in enumerate(table.tasks)}
         self._queues: dict[str, deque[Assignment]] = {name: deque() for name in table.devices}
@@ -114,7 +126,7 @@ class _Work:
             self._enqueue(job)
         self._health = Health(table.devices)
         self._tried: dict[str, set[str]] = {}
-        self.activities = {name: Activity() for name in table.devices}
+        self.worked = {name: DeviceWork() for name in table.devices}
         self.results: dict[str, Any] = {}
         self.ran_on: dict[str, str] = {}
         self.failures: dict[str, BaseException] = {}
@@ -131,14 +143,14 @@ class _Work:
                 return
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 job, start_s = running.pop(future)
-                self.activities[job.device].add((start_s, time.monotonic()))
+                self.worked[job.device].add((start_s, time.monotonic()))
                 self._record(job, future)
 
     def _record(self, job: Assignment, future: Future[Any]) -> None:
         name, error = job.device, future.exception()
         if error is None:
             self.results[job.task], self.ran_on[job.task] = future.result(), name
-            self.activities[name].work += 1
+            self.worked[name].work += 1
             self._health.succeeded(name)
             return
         if not isinstance(error, Exception):
@@ -147,7 +159,7 @@ class _Work:
         self._health.failed(name, error)
         orphans = [job]
         if name not in self._health.working:
-            self.activities[name].failure = self._health.causes[name]
+            self.worked[name].failure = self._health.causes[name]
             orphans += self._queues[name]
             self._queues[name].clear()
         self._planned_s[name] -= sum(each.time_s for each in orphans)
