@@ -17,11 +17,10 @@ MEMORY_CAP_MIB = 1024  # of address space, imports included
 CHILD = """
 import importlib, json, re, resource, sys, time
 from pathlib import Path
-import chardet, pandas
+import pandas
 from synergy_ml import InputError
 module, name, path, cap = sys.argv[1:]
 read = getattr(importlib.import_module(f"synergy_ml.{module}"), name)
-chardet.detect(b"a first call loads its tables")
 if int(cap):
     resource.setrlimit(resource.RLIMIT_AS, (int(cap) << 20,) * 2)
 peak_mib = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) / 1024

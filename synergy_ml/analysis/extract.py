@@ -18,7 +18,6 @@ from synergy_ml.analysis.frontend.sources import (
     SourceFile,
     find_sources,
     language_by_content,
-    read_text,
 )
 from synergy_ml.analysis.frontend.tools import stop_tools_on
 from synergy_ml.analysis.frontend.unit import (
@@ -40,7 +39,7 @@ from synergy_ml.analysis.request import (
     describe_request,
 )
 from synergy_ml.base.errors import InputError, SynergyError, SynergyWarning
-from synergy_ml.base.files import StrPath
+from synergy_ml.base.files import StrPath, read_text
 from synergy_ml.base.progress import Progress, no_progress
 from synergy_ml.core.features import KernelFeatures
 

@@ -41,12 +41,18 @@ def read_bytes(path: Path, limit_bytes: int | None = None) -> bytes:
 
 def read_text(path: Path, limit_bytes: int) -> str:
     """In any of the encodings that editors and spreadsheets save, with every line end a `\\n`."""
+    content = read_bytes(path, limit_bytes)
+    with io.TextIOWrapper(io.BytesIO(content), _encoding(content), "replace") as file:
+        return file.read().replace("\ufeff", "")  # files that were joined have several
+
+
+def _encoding(content: bytes) -> str:
+    if content.isascii() and b"\0" not in content:
+        return "ascii"  # chardet takes as long to load as NumPy, which `predict` cannot spare
     import chardet
 
-    content = read_bytes(path, limit_bytes)
-    found = chardet.detect(content, max_bytes=len(content) + 1, include_encodings=_ENCODINGS)
-    with io.TextIOWrapper(io.BytesIO(content), found["encoding"] or "utf-8", "replace") as file:
-        return file.read().replace("\ufeff", "")  # files that were joined have several
+    found = chardet.detect(content, max_bytes=len(content), include_encodings=_ENCODINGS)
+    return found["encoding"] or "utf-8"
 
 
 class OutputKind(Protocol):

@@ -202,7 +202,7 @@ def test_compile_commands_give_each_file_its_flags(write, tmp_path):
     assert by_name(source, defines=["TIMES=3"])["k"].per_thread["gl_access"] == 21
     assert not list(tmp_path.rglob("ran"))
     database.write_text('[{"file": "k.cu"}]')
-    with pytest.raises(InputError, match="entry 1 lacks"):
+    with pytest.raises(InputError, match=r"Expected a command.*\$\[0\]"):
         extract_features(database)
 
 

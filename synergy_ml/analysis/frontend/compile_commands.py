@@ -6,10 +6,13 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
+import msgspec
+
 from synergy_ml.analysis import limits
 from synergy_ml.analysis.frontend.unit import Flags
 from synergy_ml.base.errors import InputError
-from synergy_ml.base.files import read_bytes
+from synergy_ml.base.files import read_bytes, read_text
+from synergy_ml.core.schemas import require
 
 FILE_NAME = "compile_commands.json"
 
@@ -25,27 +28,32 @@ _OPTIONS = {
 _OLDEST_ARCHITECTURE = 75  # of CUDA 13
 
 
+class _Entry(msgspec.Struct):
+    file: str
+    directory: str = "."
+    command: str = ""
+    arguments: list[str] = msgspec.field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.arguments = self.arguments or shlex.split(self.command)
+        require(self.arguments, "Expected a command or its arguments")
+
+
 def read_compile_commands(path: Path) -> dict[Path, tuple[Flags, str | None]]:
     """For each source file, its flags, and "cuda" if the command says that it is CUDA."""
-    remedy = "Have the build system write it again."
-    try:
-        entries = json.loads(read_bytes(path, limits.PTX_BYTES))
-    except json.JSONDecodeError as error:
-        raise InputError(f"{path}:{error.lineno}: not JSON ({error.msg}). {remedy}") from None
-    except (UnicodeDecodeError, RecursionError):
-        entries = None
-    if not isinstance(entries, list):
-        raise InputError(f"{path}: not a list of compile commands. {remedy}")
     found: dict[Path, tuple[Flags, str | None]] = {}
-    for number, entry in enumerate(entries, start=1):
-        try:
-            folder = path.parent / entry.get("directory", ".")
-            words = entry.get("arguments") or shlex.split(entry["command"] + "")
-            found.setdefault((folder / entry["file"]).resolve(), _flags(words, folder))
-        except (AttributeError, KeyError, TypeError, ValueError):
-            raise InputError(
-                f"{path}: entry {number} lacks a file or a command. {remedy}"
-            ) from None
+    try:
+        document = json.loads(read_bytes(path, limits.PTX_BYTES))
+        for entry in msgspec.convert(document, list[_Entry]):
+            folder = path.parent / entry.directory
+            found.setdefault((folder / entry.file).resolve(), _flags(entry.arguments, folder))
+    except InputError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"{path}: not a list of compile commands ({error}). "
+            "Have the build system write it again."
+        ) from None
     return found
 
 
@@ -68,7 +76,7 @@ def _options(words: list[str], folder: Path, depth: int = 2) -> Iterator[tuple[s
         if kind != "more":
             yield kind, value
         elif depth and (folder / value).is_file():
-            text = read_bytes(folder / value, limits.SOURCE_BYTES).decode(errors="replace")
+            text = read_text(folder / value, limits.SOURCE_BYTES)
             yield from _options(shlex.split(text), folder, depth - 1)
 
 

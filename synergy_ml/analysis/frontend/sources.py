@@ -1,6 +1,5 @@
 """Expands what users name, files, folders and compilation databases, into files to read."""
 
-import codecs
 import os
 import re
 import warnings
@@ -15,7 +14,7 @@ from synergy_ml.analysis.frontend.binaries import is_binary
 from synergy_ml.analysis.frontend.project import text_of
 from synergy_ml.analysis.frontend.unit import Flags
 from synergy_ml.base.errors import InputError, SynergyWarning
-from synergy_ml.base.files import read_bytes
+from synergy_ml.base.files import read_text
 
 _LANGUAGES = {".cu": "cuda", ".cl": "opencl", ".opencl": "opencl", ".ptx": "ptx"}
 _ONLY_IF_NAMED = {".cuh": "cuda"}
@@ -135,12 +134,3 @@ def language_by_content(path: Path) -> str:
             f"or its folder. {_GENERATED_KERNELS}"
         )
     raise InputError(f"{path}: of an unknown kind. Pass a .cu, .cl or .ptx file, or a binary.")
-
-
-def read_text(path: Path, limit_bytes: int) -> str:
-    content = read_bytes(path, limit_bytes)
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        text = content.decode("utf-16", "replace")
-    else:
-        text = content.decode("utf-8-sig", "surrogateescape")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
