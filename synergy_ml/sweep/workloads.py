@@ -1,10 +1,8 @@
 """The kernels of a sweep, ready to launch, with their features."""
 
 import hashlib
-import os
 import warnings
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -111,12 +109,16 @@ class SuiteWorkloads:
         ]
 
     def _features(self, names: Sequence[str], progress: Progress) -> dict[str, dict[str, float]]:
+        from joblib import Parallel, delayed
+
         # Kernels that share a program wait until the first of them has filled the cache.
         firsts = list({self._benchmarks[name].program: name for name in names}.values())
         outcomes: dict[str, KernelFeatures | SynergyError] = {}
-        with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        with Parallel(n_jobs=-1, backend="threading", return_as="generator") as pool:
             for batch in (firsts, [name for name in names if name not in firsts]):
-                for name, outcome in zip(batch, pool.map(self._analyse, batch), strict=True):
+                for name, outcome in zip(
+                    batch, pool(map(delayed(self._analyse), batch)), strict=True
+                ):
                     outcomes[name] = outcome
                     progress("Counting instructions", len(outcomes), len(names))
         columns: dict[str, dict[str, float]] = {name: {} for name in names}
