@@ -7,6 +7,7 @@ import typer
 
 from synergy_ml.base.files import write_atomically
 from synergy_ml.cli import _model_options as options
+from synergy_ml.cli._columns import ColumnOption, parse_columns
 from synergy_ml.cli._output import JsonFlag, print_json, print_text, print_warning, show_progress
 
 
@@ -20,6 +21,7 @@ def command(
     max_slowdown: options.SlowdownOption = None,
     plot: options.PlotOption = None,
     html: options.HtmlOption = None,
+    columns: ColumnOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Score a model's choices on measured sweeps.
@@ -41,6 +43,7 @@ def command(
             probes=probes,
             targets=targets or (),
             max_slowdown=cap,
+            columns=parse_columns(columns),
             progress=progress,
         )
         if plot:

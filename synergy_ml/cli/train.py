@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from synergy_ml.base.files import check_output
+from synergy_ml.cli._columns import ColumnOption, parse_columns
 from synergy_ml.cli._model_options import files_under
 from synergy_ml.cli._output import JsonFlag, print_json, print_text, show_progress
 
@@ -26,6 +27,7 @@ def command(
     cross_validate: Annotated[
         bool, typer.Option(help="Measure the accuracy on kernels that a fit has not seen.")
     ] = True,
+    columns: ColumnOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Fit a device's model to its sweep tables."""
@@ -42,6 +44,7 @@ def command(
             default_clock=default_clock,
             name=output.stem,
             cross_validate=cross_validate,
+            columns=parse_columns(columns),
             progress=progress,
         )
     model.save(output)

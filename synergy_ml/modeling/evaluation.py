@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
@@ -159,6 +159,7 @@ def evaluate(
     probes: int = 0,
     targets: str | Iterable[str] = (),
     max_slowdown: float | None = None,
+    columns: Mapping[str, str] | None = None,
     progress: Progress = no_progress,
 ) -> Evaluation:
     """Score a model on sweep tables. It sees each kernel's features and at most `probes` rows."""
@@ -166,7 +167,7 @@ def evaluate(
     check_slowdown(max_slowdown)
     if not isinstance(probes, int | np.integer) or isinstance(probes, bool) or probes < 0:
         raise InputError(f"{probes!r} is not a number of probes. Give 0 or more, such as 3.")
-    loaded, table = load_model(model), read_sweeps(tables)
+    loaded, table = load_model(model), read_sweeps(tables, columns)
     default = table.device.default or loaded.grid.default
     if all(kernel.index_of(default) is None for kernel in table.kernels):
         raise InputError(

@@ -1,7 +1,7 @@
 """From sweep tables to a model, with its accuracy on kernels that a fit had not seen."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
 
@@ -31,6 +31,7 @@ def train(
     default_clock: int | tuple[int, int] | str | None = None,
     name: str = "trained",
     cross_validate: bool = True,
+    columns: Mapping[str, str] | None = None,
     progress: Progress = no_progress,
 ) -> Model:
     """Fit a model to sweep tables of one device. `model.card` holds its notes and accuracy."""
@@ -39,7 +40,7 @@ def train(
         raise InputError(f"{method!r} is not a method. Use one of {', '.join(METHODS)}.")
     clock = ",".join(map(str, default_clock)) if isinstance(default_clock, tuple) else default_clock
     stated = None if clock is None else parse_clock(str(clock))
-    table = read_sweeps(tables)
+    table = read_sweeps(tables, columns)
     default, assumed = table.default_setting(stated)
     card = _card(table, default, name, method)
     if assumed:

@@ -101,7 +101,7 @@ def read_sweeps(paths: StrPath | Iterable[StrPath], columns: Named = None) -> Sw
     owned = np.split(order, np.flatnonzero(np.diff(number[order])) + 1)
     kernels = tuple(_kernel(name, _take(rows, own)) for name, own in zip(names, owned, strict=True))
     _warn_of_unlike_repeats(
-        names, number[order], _take({key: rows[key] for key in (*keys, "throttled")}, order)
+        names, number[order], _take({key: rows[key] for key in (*keys, "throttled", "work")}, order)
     )
     switches_s = np.unique(rows["switch_s"][rows["switch_s"] > 0])  # a visit's rows share one
     if device.switch_s is None and len(switches_s):
@@ -211,6 +211,7 @@ def _warn_of_unlike_repeats(names: list[str], number: NDArray[np.intp], rows: Co
     keys = np.stack([number, rows["throttled"], *(rows[name] for name in SETTING_COLUMNS)])
     ratios = rows["time_s"][1:] / rows["time_s"][:-1]
     unlike = ~np.diff(keys).any(axis=0) & (np.maximum(ratios, 1 / ratios) > _MOST_REPEAT_RATIO)
+    unlike &= rows["work"][1:] == ""
     if unlike.any():
         at = int(unlike.argmax())
         _warn(

@@ -109,6 +109,13 @@ def test_like_tasks_are_refused_and_another_clock_column_is_understood(cli):
     assert (only["core_mhz"], only["energy_j"]) == (1005, 1858)
 
 
+@pytest.mark.parametrize("words", [("train", "-o", "/dev/null"), ("evaluate", "--model", "v100")])
+def test_commands_pass_on_the_columns_that_are_named(cli, file, words):
+    path = file("kernel,core_mhz,Wall,energy_j\nk,900,soon,1\n")
+    assert "--column NAME=HEADER" in cli(*words, path).stderr
+    assert "column 'Wall': 'soon'" in cli(*words, path, "--column", "time_ms=Wall").stderr
+
+
 def test_a_schedule_takes_no_row_that_needs_a_power_limit(file):
     rows = "k,1400,2,400,300\nk,900,3,350,300\nk,900,3,100,150\n"
     curves = {"gpu": f"replay:{file(f'{HEADER},power_limit_w{chr(10)}{rows}')}"}

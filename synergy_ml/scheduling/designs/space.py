@@ -3,7 +3,6 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,16 +19,15 @@ class Family:
     """Designs of one device that differ only in numbers. Arrays have an entry for each."""
 
     device: str
-    columns: Mapping[str, NDArray[Any]]
+    example: Mapping[str, Value]  # one design, whose text all the others share
+    columns: Mapping[str, Floats]  # of the variables that are numbers
     time_s: Floats  # for the whole job
     added_w: Floats  # above idle; NaN where unknown
     is_measured: NDArray[np.bool_]
 
     def values(self, index: int) -> dict[str, Value]:
-        own = {name: column[index].item() for name, column in self.columns.items()}
-        return {
-            name: each if isinstance(each, str) else as_value(each) for name, each in own.items()
-        }
+        own = {name: as_value(column[index].item()) for name, column in self.columns.items()}
+        return {**self.example, **own}
 
 
 def node_idle_w(samples: Sequence[Sample], idle: IdlePower) -> float:
@@ -80,15 +78,13 @@ def _family(
         wanted = wanted[[tuple(point) not in known for point in wanted.tolist()]]
         figures = np.vstack([figures, interpolate(points, figures, wanted)])
         points = np.vstack([points, wanted])
-    columns = {
-        name: points[:, names.index(name)] if name in names else np.full(len(points), value)
-        for name, value in first.values.items()
-    }
+    columns = {name: points[:, at] for at, name in enumerate(names)}
     kept = figures[:, 0] > 0
     for constraint in constraints:
-        kept &= constraint.holds({**columns, DEVICE: first.device})
+        kept &= constraint.holds({**first.values, **columns, DEVICE: first.device})
     return Family(
         first.device,
+        first.values,
         {name: column[kept] for name, column in columns.items()},
         figures[kept, 0],
         figures[kept, 1],

@@ -87,7 +87,7 @@ def allowed(
         columns = {name: each[teams.members[used, at]] for name, each in family.columns.items()}
         columns |= {name: each[used] for name, each in outcomes.items()}
         for constraint in constraints:
-            kept[used] &= constraint.holds({**columns, DEVICE: family.device})
+            kept[used] &= constraint.holds({**family.example, **columns, DEVICE: family.device})
     return teams.take(kept)
 
 
