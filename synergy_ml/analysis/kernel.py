@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from synergy_ml.analysis.counting.assumptions import AssumptionLog
-from synergy_ml.analysis.counting.inputs import complete_inputs
+from synergy_ml.analysis.counting.inputs import complete_inputs, declared_size
 from synergy_ml.analysis.counting.totals import LaunchCount
 from synergy_ml.analysis.counting.traffic import estimate_traffic
 from synergy_ml.analysis.ptx.demangle import demangle
@@ -36,17 +36,25 @@ def argument_names(kernel: Function, names: Sequence[str]) -> dict[str, int]:
 def count_kernel(kernel: Function, names: Sequence[str], launch: Launch) -> KernelFeatures:
     """`names` are the parameters' names in the source, or empty."""
 
+    positions = argument_names(kernel, names)
+
     def name_of(variable: Expr | None) -> str:
-        if variable is None or variable.op == "symbol":
-            return demangle(variable.data[0]).name if variable else "unknown"
-        _, position, offset = variable.data
+        if variable is None:
+            return "unknown"
+        if variable.op != "symbol":
+            _, position, offset = variable.data
+        elif variable.data[1] == "param" and variable.data[0] in positions:
+            position, offset = positions[variable.data[0]], 0
+        else:
+            return demangle(variable.data[0]).name
         name = (names[position] if names else "") or str(position)
         return f"{name}+{offset}" if offset else name
 
+    block = launch.block or declared_size(kernel, "reqntid")
     with np.errstate(all="ignore"):  # integers wrap, and samples that a guard stops divide by zero
         program = trace_kernel(kernel)
-        given = _given_arguments(program, argument_names(kernel, names), launch)
-        inputs = complete_inputs(program, given, launch.grid, launch.block, kernel.block_size)
+        given = _given_arguments(program, positions, launch)
+        inputs = complete_inputs(program, given, launch.grid, block, kernel)
         count = LaunchCount(inputs, AssumptionLog(inputs, name_of))
         count.count_launch()
         traffic = estimate_traffic(inputs, count.groups, name_of)
@@ -63,7 +71,7 @@ def count_kernel(kernel: Function, names: Sequence[str], launch: Launch) -> Kern
         assumptions=count.assumed.assumptions(),
         loops=tuple(count.loops),
         grid=launch.grid,
-        block=launch.block,
+        block=block,
         entry=kernel.name,
         file=start.file if start else None,
         line=start.line if start else kernel.ptx_line,

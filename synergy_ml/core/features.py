@@ -131,7 +131,7 @@ class KernelFeatures:
     assumptions: tuple[Assumption, ...] = ()
     loops: tuple[LoopCount, ...] = ()
     grid: Dim3 | None = None  # in blocks; None unless the user gave it
-    block: Dim3 | None = None
+    block: Dim3 | None = None  # as the user gave it, or as the kernel requires it
     target: str | None = None  # the text inside `#pragma synergy target(...)`
     entry: str = ""  # the name in PTX
     file: str | None = None

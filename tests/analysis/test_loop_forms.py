@@ -71,7 +71,14 @@ FORMS = {
     "one_thread": ("if (GID == 0) for (int j = 0; j < n; j++) WORK(j);", N / THREADS),
     "chosen_bound": ("int b = TID < 64 ? n : m; for (int j = 0; j < b; j++) WORK(j);", 256),
     "clamped": ("for (int j = 0; j < min(n, 10 * m); j++) WORK(j);", 70),
+    "flattened": (
+        'int c = 0; _Pragma("unroll 1") for (int j = 0; j < n; j++)'
+        " if (++c == 15 * m) { c = 0; WORK(j); }",
+        N // (15 * M),
+    ),
 }
+# These have too many passes that differ for each to be counted. All others are exact.
+SAMPLED = ("every_tenth", "large_triangle", "tetrahedron")
 
 SOURCE = """
 #define WORK(at) s = s * a + x[at]
@@ -97,7 +104,8 @@ def test_every_form_matches_its_hand_count(language):
         found = counts["float_mul"], counts["float_add"], counts["gl_access"]
         if name in ("interleaved", "reduction"):
             assert counts["barrier"] == 8
-        if found != pytest.approx((times, times, times + 1), rel=0.02) or kernels[name].assumptions:
+        expected = pytest.approx((times, times, times + 1), rel=0.005 if name in SAMPLED else 1e-9)
+        if found != expected or kernels[name].assumptions:
             wrong[name] = found, times, kernels[name].assumptions
     assert wrong == {}
 

@@ -1,6 +1,7 @@
 """Finds how addresses move with the thread, the block and each loop, by probing a few samples."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -93,6 +94,9 @@ def group_accesses(inputs: Inputs, nest: Nest, accesses: list[GlobalAccess]) -> 
     shares: dict[tuple[Expr, int], tuple[float, ...]] = {}
     for (access, buffer, executions), form, offset in zip(accesses, forms, offsets, strict=True):
         layout = layouts[form]
+        if access.size_bytes > SECTOR_BYTES:  # a bulk copy, which merges with no other thread's
+            apart = np.arange(layout.warps.shape[1]) * max(access.size_bytes, LINE_BYTES)
+            layout = layout._replace(warps=layout.warps[:, :1] + apart)
         kind = (buffer, access.reads, access.writes, layout.shape, layout.strides)
         if (*kind, form.opaque) not in groups:
             place = tuple(nest.extents.values()), nest.loops, layout.warp_stride_bytes
@@ -176,16 +180,21 @@ def _most_common(values: Values) -> tuple[Values, Values]:
     return median, (values == median[..., None]).mean(axis=-1)
 
 
-def _points(nest: Nest) -> Values:
+def values_at_points(nest: Nest, expressions: Iterable[Expr], count: int) -> list[Values]:
+    scope = Scope(dict(zip(nest.extents, _points(nest, count), strict=True)), nest.scope)
+    return [np.broadcast_to(scope.value(each), count) for each in expressions]
+
+
+def _points(nest: Nest, count: int = _POINTS) -> Values:
     """Typical samples, a row for each coordinate."""
     cumulative = np.cumsum(nest.weights)
-    chosen = np.searchsorted(cumulative, fractions(_POINTS, 0) * cumulative[-1])
+    chosen = np.searchsorted(cumulative, fractions(count, 0) * cumulative[-1])
     rows = []
     for sequence, (variable, extent) in enumerate(nest.extents.items(), start=1):
         if variable.free & nest.control:
             rows.append(np.broadcast_to(nest.scope.value(variable), cumulative.shape)[chosen])
         else:
-            rows.append((fractions(_POINTS, sequence) * extent).astype(np.int64))
+            rows.append((fractions(count, sequence) * extent).astype(np.int64))
     return np.array(rows)
 
 

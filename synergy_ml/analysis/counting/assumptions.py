@@ -14,20 +14,22 @@ _LAUNCH_FLAGS = {"ntid": ("block", "threads"), "nctaid": ("grid", "blocks")}
 
 
 class AssumptionLog:
-    def __init__(self, inputs: Inputs, argument_name: Callable[[Expr], str]) -> None:
-        self._inputs, self._argument_name = inputs, argument_name
+    def __init__(self, inputs: Inputs, name_of: Callable[[Expr], str]) -> None:
+        self._inputs, self.name_of = inputs, name_of
         self._found: dict[Assumption, None] = {}
         # The variables that each missing flag would settle, by that flag.
         self._missing: dict[tuple[str, str], int] = {}
+        self._cluster = sum(each.free for each in inputs.defaulted if each.data[0] == "cluster")
         for variable in inputs.defaulted:
-            self._add_missing(variable)
+            if not variable.free & self._cluster:
+                self._add_missing(variable)
         self._first_use: dict[tuple[str, str], Location] = {}
         self._bounds_a_loop: set[tuple[str, str]] = set()
 
     def _add_missing(self, variable: Expr) -> None:
         name, free = variable.data[0], variable.free
         if name == "argument":
-            argument = self._argument_name(variable)
+            argument = self.name_of(variable)
             is_float = self._inputs.program.arguments[variable] in ("f32", "f64")
             value = DEFAULT_FLOAT if is_float else self._inputs.values[variable]
             key = f"--arg {argument}=VALUE", f"argument {argument} is taken as {value}"
@@ -45,6 +47,9 @@ class AssumptionLog:
         self._found[Assumption(kind, message, location.file, location.line, flag)] = None
 
     def _note_uses(self, free: int, location: Location, arguments_only: bool = False) -> None:
+        if free & self._cluster:  # no flag gives its size
+            blocks, self._cluster = self._inputs.extents("cluster")[0], 0
+            self.note("cluster", f"a cluster is taken as {blocks} block(s)", location)
         for key, variables in self._missing.items():
             if free & variables and (key[0].startswith("--arg") or not arguments_only):
                 self._first_use.setdefault(key, location)
@@ -78,6 +83,14 @@ class AssumptionLog:
         self._note_uses(access.address.free, access.location, arguments_only=True)
         if access.address.opaque:
             self.note("address", "an address depends on data; taken as scattered", access.location)
+
+    def note_operand(self, value: Expr, location: Location) -> None:
+        self._note_uses(value.free, location)
+
+    def is_open(self, value: Expr) -> bool:
+        """Whether it depends on data, or on an argument that was not given."""
+        missing = (free for (flag, _), free in self._missing.items() if flag.startswith("--arg"))
+        return value.opaque or any(value.free & free for free in missing)
 
     def note_reuse(self, location: Location) -> None:
         """How much data threads share depends on how many there are."""

@@ -9,6 +9,7 @@ import numpy as np
 from synergy_ml.analysis.counting.flow import passing, reached
 from synergy_ml.analysis.counting.sampling import fractions
 from synergy_ml.analysis.counting.scope import Scope
+from synergy_ml.analysis.ptx.parser import Function
 from synergy_ml.analysis.symbolic.expressions import Expr
 from synergy_ml.analysis.symbolic.indices import EXTENT_OF
 from synergy_ml.analysis.symbolic.operations import Values, from_float
@@ -49,16 +50,15 @@ def complete_inputs(
     arguments: Mapping[Expr, int],
     grid: Dim3 | None,
     block: Dim3 | None,
-    declared_block: Mapping[str, tuple[int, ...]],
+    kernel: Function,
 ) -> Inputs:
     """`arguments` holds the bits of those that were given."""
     build = program.builder
     used = {name: _axes_read(program, name) for name in ("tid", "ctaid")}
     axes = 1 + max(used["tid"] | used["ctaid"] | {0})
-    if block is None and "reqntid" in declared_block:
-        x, y, z, *_ = (*declared_block["reqntid"], 1, 1)
-        block = x, y, z
-    sizes = block or _default_block(1 + max(used["tid"] | {0}), declared_block.get("maxntid"))
+    sizes = block or _default_block(
+        1 + max(used["tid"] | {0}), kernel.declared_sizes.get("maxntid")
+    )
     counts = grid or [
         max(1, _DEFAULT_THREADS[axes] // size) if axis in used["ctaid"] else 1
         for axis, size in enumerate(sizes)
@@ -68,6 +68,7 @@ def complete_inputs(
         variables = [build.variable(name, axis) for axis in range(3)]
         inputs.values.update(zip(variables, extents, strict=True))
         inputs.defaulted += [] if given else variables
+    _add_cluster(inputs, kernel)
     exponents = _shift_counts(program)
     for number, (variable, of_type) in enumerate(program.arguments.items()):
         if variable in program.pointers:
@@ -79,6 +80,22 @@ def complete_inputs(
             inputs.defaulted.append(variable)
     _fit_defaults_to_guards(inputs)
     return inputs
+
+
+def declared_size(kernel: Function, directive: str) -> Dim3 | None:
+    if directive not in kernel.declared_sizes:
+        return None
+    x, y, z, *_ = *kernel.declared_sizes[directive], 1, 1
+    return x, y, z
+
+
+def _add_cluster(inputs: Inputs, kernel: Function) -> None:
+    """Unless it is declared, a cluster is as small as the kernel's instructions allow."""
+    declared = declared_size(kernel, "reqnctapercluster")
+    sizes = declared or (2 if "cta_group::2" in kernel.text else 1, 1, 1)
+    variables = [inputs.program.builder.variable("cluster", axis) for axis in range(3)]
+    inputs.values.update(zip(variables, sizes, strict=True))
+    inputs.defaulted += [] if declared else variables
 
 
 def _axes_read(program: Program, index: str) -> set[int]:

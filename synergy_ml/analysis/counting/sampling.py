@@ -39,7 +39,10 @@ def stratify(totals: Values, samples: int, sequence: int) -> tuple[Values, Value
     spare = np.maximum(totals - samples, 0)[:, None]
     if samples >= 8:  # widths grow geometrically over the first third, then linearly
         along = np.clip((ranks - 1) / (samples - 2), 0, 1)
-        spare_before = spare ** np.minimum(1, 3 * along) * along**2
+        exponent = np.minimum(1, 3 * along)
+        if samples == _MOST_SAMPLES:  # a sudden change of width would favour some remainders
+            exponent *= 2 - exponent
+        spare_before = spare**exponent * along**2
     else:
         spare_before = spare * (ranks / samples)
     edges = np.minimum(ranks + spare_before.astype(np.int64), totals[:, None])
@@ -54,6 +57,13 @@ def stratify(totals: Values, samples: int, sequence: int) -> tuple[Values, Value
         indices = earliest + (ranks[:-1] - earliest) % periods
     owners, columns = np.nonzero(widths)
     return owners, indices[owners, columns], widths[owners, columns].astype(float)
+
+
+def stratify_runs(owners: int, total: int, samples: int, run: int) -> tuple[Values, Values, Values]:
+    """As `stratify` for equal totals, but each index comes with the rest of its run."""
+    drawn = stratify(np.full(owners, total // run), samples // run, 0)
+    owner, first, widths = (np.repeat(each, run) for each in drawn)
+    return owner, first * run + np.arange(len(first)) % run, widths
 
 
 def _scattered(count: int) -> Values:

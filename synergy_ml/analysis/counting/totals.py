@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from synergy_ml.analysis.counting.access_groups import (
+    SECTOR_BYTES,
     AccessGroup,
     GlobalAccess,
     Nest,
@@ -13,16 +15,25 @@ from synergy_ml.analysis.counting.access_groups import (
 )
 from synergy_ml.analysis.counting.assumptions import AssumptionLog
 from synergy_ml.analysis.counting.caches import cache_traffic
+from synergy_ml.analysis.counting.copies import Copies
+from synergy_ml.analysis.counting.descriptors import described_flop
 from synergy_ml.analysis.counting.flow import passing, reached
 from synergy_ml.analysis.counting.inputs import Inputs
-from synergy_ml.analysis.counting.sampling import merge_alike, split_index, stratify
+from synergy_ml.analysis.counting.sampling import merge_alike, split_index, stratify, stratify_runs
 from synergy_ml.analysis.counting.scope import Scope
 from synergy_ml.analysis.counting.warps import bank_cycles, lanes_per_thread
 from synergy_ml.analysis.symbolic.expressions import Expr
 from synergy_ml.analysis.symbolic.indices import EXTENT_OF
 from synergy_ml.analysis.symbolic.operations import Values
 from synergy_ml.analysis.symbolic.pointers import buffer_of
-from synergy_ml.analysis.symbolic.program import Access, Effects, Loop, Region, Statement
+from synergy_ml.analysis.symbolic.program import (
+    Access,
+    Descriptor,
+    Effects,
+    Loop,
+    Region,
+    Statement,
+)
 from synergy_ml.core.features import FEATURES, LoopCount
 
 _MOST_SAMPLES = 1 << 14
@@ -53,6 +64,10 @@ class LaunchCount:
     loops: list[LoopCount] = field(default_factory=list)
     groups: list[AccessGroup] = field(default_factory=list)
 
+    @cached_property
+    def _copies(self) -> Copies:
+        return Copies(self.inputs, self.assumed)
+
     @property
     def _samples(self) -> int:
         affordable = _SAMPLES_TIMES_EXPRESSIONS // len(self.inputs.program.builder)
@@ -74,18 +89,28 @@ class LaunchCount:
                 owners, sampled, widths = np.zeros(total, int), np.arange(total), np.ones(total)
             else:
                 samples = self._samples // len(weights) if matters else 1
-                owners, sampled, widths = stratify(np.full(len(weights), total), samples, 0)
+                # The blocks of a cluster have different roles, so they are sampled together.
+                together = math.gcd(total, inputs.extents("cluster")[0]) if matters else 1
+                owners, sampled, widths = stratify_runs(len(weights), total, samples, together)
             indices = {name: values[owners] for name, values in indices.items()} | {index: sampled}
             weights = weights[owners] * widths
         for index, extent_name in EXTENT_OF.items():
             for axis, values in enumerate(split_index(indices[index], inputs.extents(extent_name))):
                 bindings[program.builder.variable(index, axis)] = values
         self._count_nest(program.region, Nest(Scope(bindings), weights, control, extents, ()))
+        for nest, both_sides, executions in self._copies.tiles():
+            accesses = _Accesses()
+            for access in both_sides:
+                self._count_access(access, executions, executions, accesses)
+            self._probe_addresses(nest, accesses)
         self.totals |= cache_traffic(inputs, self.groups)
 
     def _count_nest(self, region: Region, nest: Nest) -> None:
         accesses = _Accesses()
         self._count_region(region, nest, nest.weights, accesses)
+        self._probe_addresses(nest, accesses)
+
+    def _probe_addresses(self, nest: Nest, accesses: _Accesses) -> None:
         if accesses.in_global:
             self.groups += group_accesses(self.inputs, nest, accesses.in_global)
         if accesses.in_shared:
@@ -101,31 +126,43 @@ class LaunchCount:
                 self.assumed.note_branch(statement)
             for effects in statement.effects:
                 if (part := passing(nest.scope, effects.condition, weights)) is not None:
-                    executions = float(part.sum())
-                    lanes = executions * lanes_per_thread(self.inputs, nest, part)
-                    self._count_effects(effects, executions, lanes, accesses)
+                    self._count_effects(effects, nest, part, accesses)
                     for callee in effects.calls:
                         self._count_region(callee, nest, part, accesses)
 
     def _count_effects(
-        self, effects: Effects, executions: float, lanes: float, accesses: _Accesses
+        self, effects: Effects, nest: Nest, weights: Values, accesses: _Accesses
     ) -> None:
+        executions = float(weights.sum())
+        lanes = executions * lanes_per_thread(self.inputs, nest, weights)
         self.assumed.note_effects(effects)
         for feature, count in effects.counts.items():
             self.totals[feature] += count * (lanes if feature == "memory_waits" else executions)
         self.totals["warp_instructions"] += effects.counts.get("instructions", 0) * lanes
-        for access in effects.accesses:
-            buffer, space = buffer_of(access.address, self.inputs.program.pointers)
-            space = access.space or space
-            count_feature, bytes_feature = _FEATURES_OF_SPACE.get(space, ("const_access", None))
-            self.totals[count_feature] += executions
-            if bytes_feature:
-                self.totals[bytes_feature] += executions * access.size_bytes
-            if space == "global":
-                self.assumed.note_address(access)
-                accesses.in_global.append(GlobalAccess(access, buffer, executions))
-            elif space == "shared":
-                accesses.in_shared.append((access, lanes))
+        for operand in effects.operands:
+            if isinstance(operand, Descriptor):
+                build = self.inputs.program.builder
+                flop = described_flop(build, operand, nest.scope, weights, self.assumed)
+                self.totals["tensor_flop"] += flop
+                self.totals[f"tensor_{operand.of_type}"] += flop
+        for access, made in self._copies.sized(effects, nest, weights, executions):
+            is_bulk = access.size_bytes > SECTOR_BYTES  # then no lanes idle beside it
+            self._count_access(access, made, made if is_bulk else lanes, accesses)
+
+    def _count_access(
+        self, access: Access, executions: float, lanes: float, accesses: _Accesses
+    ) -> None:
+        buffer, space = buffer_of(access.address, self.inputs.program.pointers)
+        space = access.space or space
+        count_feature, bytes_feature = _FEATURES_OF_SPACE.get(space, ("const_access", None))
+        self.totals[count_feature] += executions
+        if bytes_feature:
+            self.totals[bytes_feature] += executions * access.size_bytes
+        if space == "global":
+            self.assumed.note_address(access)
+            accesses.in_global.append(GlobalAccess(access, buffer, executions))
+        elif space == "shared":
+            accesses.in_shared.append((access, lanes))
 
     def _count_loop(self, statement: Statement, loop: Loop, outer: Nest, entering: Values) -> None:
         trips = np.broadcast_to(np.maximum(outer.scope.value(loop.trips), 1), entering.shape)
@@ -135,9 +172,10 @@ class LaunchCount:
         assumed = self.assumed.note_loop(statement, loop, unbounded, mean_trips)
         file, line, _ = statement.location
         depth = len(outer.loops) + 1
-        self.loops.append(
-            LoopCount(loop.function, depth, mean_trips, assumed, file, line, loop.unrolled)
-        )
+        if loop.trips.number != 1 or assumed:  # else it only waits
+            self.loops.append(
+                LoopCount(loop.function, depth, mean_trips, assumed, file, line, loop.unrolled)
+            )
 
         control, k = loop.body.control_variables(), loop.iteration
         if control & k.free:

@@ -19,6 +19,14 @@ _ELEMENTS = {
     **dict.fromkeys(("s4", "u4"), (4, "int4")),
     "b1": (1, "int1"),
 }
+# The type and the K of a dense `tcgen05.mma`. A sparse one has twice that, and skips half.
+_KINDS = {
+    "f16": ("f16", 16),
+    "tf32": ("tf32", 8),
+    "i8": ("int8", 32),
+    **dict.fromkeys(("f8f6f4", "mxf8f6f4"), ("fp8", 32)),
+    **dict.fromkeys(("mxf4", "mxf4nvf4"), ("fp4", 64)),
+}
 
 
 def _shape(opcode: Opcode) -> tuple[int, int, int] | None:
@@ -40,6 +48,12 @@ def product_flop(opcode: Opcode) -> tuple[str, float] | None:
     if shape == (8, 8, 4) and of_type == "f16":
         flop *= 4  # each quarter of the warp makes a product of its own
     return of_type, flop / 2 if "sp" in opcode.suffixes else flop  # the zeros are skipped
+
+
+def type_and_depth(opcode: Opcode) -> tuple[str, int] | None:
+    """Of `tcgen05.mma`, whose M and N are in an operand."""
+    kind = re.search(r"kind::(\w+)", opcode.text)
+    return _KINDS.get(kind[1]) if kind and opcode.name == "tcgen05" else None
 
 
 def fragment_bytes(opcode: Opcode) -> int:

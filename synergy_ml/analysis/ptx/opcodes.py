@@ -11,8 +11,10 @@ _TYPE = re.compile(r"(u|s|b|f|bf|tf)(8|16|32|64|128)(?:x([24]))?|pred")
 _SPACES = ("global", "shared", "local", "const", "param")
 _REGISTER = re.compile(r"(?<![\w$%.])[A-Za-z_$%][\w$]*+(?:\.[xyz]\b)?")
 _ADDRESS = re.compile(r"\[([^+\-,\]]++)\+?(-?\w++)?")
-_WITHOUT_RESULT = frozenset(
-    {"bar", "barrier", "bra", "brx", "call", "nanosleep", "pmevent", "setmaxnreg"}
+# Those that may have a register as their first operand, and only read it.
+_WITHOUT_RESULT = re.compile(
+    r"(bar(rier)?(?!.*\.red)|bra|brx|call|cp|nanosleep|pmevent|setmaxnreg|stackrestore"
+    r"|wgmma\.wait_group|tcgen05\.dealloc)\b"
 )
 
 
@@ -40,10 +42,12 @@ class Opcode:
     def space(self) -> str | None:
         return self.spaces[0] if self.spaces else None
 
+    def writes(self, first_operand: str) -> bool:
+        return self._has_result and first_operand[0] not in "[-0123456789"
+
     @cached_property
-    def has_result(self) -> bool:
-        """Whether a first operand that is no address is written."""
-        return self.name not in _WITHOUT_RESULT or "red" in self.suffixes
+    def _has_result(self) -> bool:
+        return not _WITHOUT_RESULT.match(self.text)
 
     @property
     def size_bytes(self) -> int:
@@ -96,7 +100,7 @@ def registers(instruction: Instruction) -> tuple[list[str], list[str]]:
     """The names that an instruction reads, and those that it writes."""
     opcode, sources, written = decode(instruction.opcode), instruction.operands, []
     returns_in_registers = opcode.name == "call" and sources and sources[0][0] == "("
-    if sources and sources[0][0] != "[" and (opcode.has_result or returns_in_registers):
+    if sources and (opcode.writes(sources[0]) or returns_in_registers):
         written, sources = _REGISTER.findall(sources[0]), sources[1:]
     read = _REGISTER.findall(",".join(sources))
     if instruction.guard:

@@ -33,7 +33,9 @@ _OPERAND = re.compile(r"(?:\[[^\[\]]*+\]|\{[^{}]*+\}|\([^()]*+\)|[^,])++")
 _DEBUG_MARK = re.compile(rf"^[ \t]*+(?:{_NAME}:|\.loc\s[^\n]*+)", re.MULTILINE)
 _INLINED_AT = re.compile(r"inlined_at\s++(\d{1,9})\s++(\d{1,9})\s++(\d{1,9})")
 _BODY_VARIABLE = re.compile(rf"\.(shared|local|const|global)\s[^\[=]*?({_NAME})\s*+(?:[\[=]|\Z)")
-_BLOCK_SIZE = re.compile(r"\.(reqntid|maxntid)\s++(\d{1,5}(?:\s*+,\s*+\d{1,5}){0,2})")
+_DECLARED_SIZE = re.compile(
+    r"\.(reqntid|maxntid|reqnctapercluster)\s++(\d{1,5}(?:\s*+,\s*+\d{1,5}){0,2})"
+)
 _TOOLKIT_HEADER = re.compile(
     r"/bin/\.\./|^/usr/include/|/targets/[\w-]+/include/|(^|/)prelude\.h$|^missing/1/2/"
 )
@@ -82,7 +84,7 @@ class Function:
     is_kernel: bool
     parameters: tuple[Parameter, ...]
     results: tuple[Parameter, ...]
-    block_size: dict[str, tuple[int, ...]]  # from .reqntid and .maxntid
+    declared_sizes: dict[str, tuple[int, ...]]  # by directive: reqntid, maxntid, reqnctapercluster
     text: str
     ptx_line: int
 
@@ -166,7 +168,7 @@ def _parse_function(module: Module, text: str, keyword: re.Match[str], line: int
         tuple(_parameters(header["results"], line)),
         {
             kind: tuple(max(1, int(size)) for size in sizes.split(","))
-            for kind, sizes in _BLOCK_SIZE.findall(header["directives"])
+            for kind, sizes in _DECLARED_SIZE.findall(header["directives"])
         },
         text[header.end() : end - 1],
         line + text.count("\n", keyword.start(), header.end()),

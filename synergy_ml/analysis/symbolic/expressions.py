@@ -13,7 +13,10 @@ _BY_SERIAL = attrgetter("serial")
 
 
 class Expr:
-    """Beside OPERATIONS, `op` is "constant", "variable", "symbol" or "data", or a loop form."""
+    """Beside OPERATIONS, `op` is "constant", "variable", "symbol", "data" or a loop form.
+
+    The address of a copy through a tensor map is a "tile" of the map and the coordinates.
+    """
 
     __slots__ = ("args", "data", "free", "op", "opaque", "serial")
 
@@ -44,13 +47,16 @@ def _is_foldable(op: str, args: tuple[Expr, ...]) -> bool:
     return op in OPERATIONS and op != "load" and all(arg.op == "constant" for arg in args)
 
 
-def walk(roots: Iterable[Expr], free: int) -> list[Expr]:
-    """The expressions at and beneath the roots that depend on `free`, operands first."""
+def walk(roots: Iterable[Expr], free: int | None) -> list[Expr]:
+    """The expressions at and beneath the roots that depend on `free`, operands first.
+
+    With None, those that depend on data.
+    """
     found: set[Expr] = set()
     pending = list(roots)
     while pending:
         expr = pending.pop()
-        if expr.free & free and expr not in found:
+        if (expr.opaque if free is None else expr.free & free) and expr not in found:
             found.add(expr)
             pending.extend(expr.args)
     return sorted(found, key=_BY_SERIAL)
@@ -209,6 +215,24 @@ class Builder:
             if expr.args:
                 replaced[expr] = self._rebuild(expr, [replaced.get(a, a) for a in expr.args])
         return [replaced.get(root, root) for root in roots]
+
+    def with_data(self, root: Expr, number: int) -> Expr:
+        """As it would be if all that it reads from memory were one number."""
+        replaced: dict[Expr, Expr] = {}
+        for expr in walk([root], None):
+            if expr.op in ("data", "load"):
+                replaced[expr] = self.constant(number)
+            else:
+                replaced[expr] = self._rebuild(expr, [replaced.get(a, a) for a in expr.args])
+        return replaced.get(root, root)
+
+    def replace(self, root: Expr, part: Expr, value: Expr) -> Expr:
+        """As `substitute`, for a part that is no variable."""
+        replaced = {part: value}
+        for expr in walk([root], part.free):
+            if any(arg in replaced for arg in expr.args):
+                replaced[expr] = self._rebuild(expr, [replaced.get(a, a) for a in expr.args])
+        return replaced.get(root, root)
 
     def _rebuild(self, expr: Expr, args: list[Expr]) -> Expr:
         if expr.op == "sum":

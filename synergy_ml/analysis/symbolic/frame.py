@@ -7,15 +7,16 @@ from functools import cached_property
 
 from synergy_ml.analysis.ptx.classes import instruction_counts
 from synergy_ml.analysis.ptx.flowgraph import Block
+from synergy_ml.analysis.ptx.matrices import type_and_depth
 from synergy_ml.analysis.ptx.opcodes import Opcode, decode, elements, literal, split_address
 from synergy_ml.analysis.ptx.parser import Function, Instruction, Location
 from synergy_ml.analysis.ptx.waits import memory_waits
-from synergy_ml.analysis.symbolic import indices, semantics
+from synergy_ml.analysis.symbolic import indices, semantics, synchronisation
 from synergy_ml.analysis.symbolic.expressions import Builder, Expr
 from synergy_ml.analysis.symbolic.loops import Successor
 from synergy_ml.analysis.symbolic.memory import add_accesses
 from synergy_ml.analysis.symbolic.paths import Registers
-from synergy_ml.analysis.symbolic.program import Effects, Statement, Unknown
+from synergy_ml.analysis.symbolic.program import Descriptor, Effects, Statement, Unknown
 
 Fields = dict[int, Expr]  # a parameter's contents, by byte offset
 # Gives a parameter's field from its position, offset and type.
@@ -106,14 +107,28 @@ class Frame:
             effects.unknowns.append(Unknown("unknown_instruction", message, instruction.location))
         if not operands:
             return
+        if "tensor" in counts and "tensor_flop" not in counts:
+            self._add_described_product(opcode, instruction, effects)
         if opcode.name == "call":
             self._make_call(instruction, effects)
         elif opcode.space == "param" and opcode.name == "st":
             self._store_parameter(opcode, operands)
         else:
             values = self._compute(opcode, instruction, effects)
-            if opcode.has_result and operands[0][0] != "[":
+            if opcode.writes(operands[0]):
                 self._write(elements(operands[0]), values, effects.condition)
+
+    def _add_described_product(
+        self, opcode: Opcode, instruction: Instruction, effects: Effects
+    ) -> None:
+        after_factors = instruction.operands[3 + ("sp" in opcode.suffixes) :]
+        if (kind := type_and_depth(opcode)) and after_factors:
+            value = self._read(after_factors[0])
+            effects.operands.append(Descriptor(value, *kind, instruction.location))
+        else:
+            message = f"the shape of {opcode.text[:60]} is not known, so its FLOP are not counted"
+            effects.count({"unknown": 1})
+            effects.unknowns.append(Unknown("tensor_shape", message, instruction.location))
 
     def _write(self, names: list[str], values: list[Expr], guard: Expr) -> None:
         for index, name in enumerate(names):
@@ -126,6 +141,10 @@ class Frame:
         build, operands = self._build, instruction.operands
         if opcode.name == "ld" and opcode.space == "param":
             return self._load_parameter(opcode, operands[-1])
+        if opcode.name in synchronisation.INSTRUCTIONS and (
+            values := synchronisation.results(build, opcode, self._read(operands[-1]))
+        ):
+            return values
         if "[" in "".join(operands):
             add_accesses(build, opcode, instruction, self._read, self._is_used, effects)
             if opcode.name not in ("ld", "ldu") or opcode.type.kind == "f" or len(operands) < 2:

@@ -34,10 +34,38 @@ def warp(build: Builder) -> Expr:
     return build.shift_right(linear_index(build, "tid"), build.constant(5), 32, False)
 
 
+def _cluster_register(build: Builder, name: str, axis: str) -> Expr | None:
+    if name in ("cluster_ctarank", "cluster_nctarank"):
+        rank, blocks = build.false, build.true
+        for number in range(3):
+            place = _along_cluster_axis(build, number)
+            rank = build.add(rank, build.multiply(place["cluster_ctaid"], blocks))
+            blocks = build.multiply(blocks, place["cluster_nctaid"])
+        return rank if name == "cluster_ctarank" else blocks
+    if axis not in ("x", "y", "z"):
+        return None
+    if name == "clusterid":
+        build.index("ctaid", "xyz".index(axis))
+    return _along_cluster_axis(build, "xyz".index(axis)).get(name)
+
+
+def _along_cluster_axis(build: Builder, axis: int) -> dict[str, Expr]:
+    size, block = build.variable("cluster", axis), build.variable("ctaid", axis)
+    cluster = build.apply("divide", block, size, data=False)
+    return {
+        "cluster_nctaid": size,
+        "clusterid": cluster,
+        "nclusterid": build.apply("divide", build.variable("nctaid", axis), size, data=False),
+        "cluster_ctaid": build.subtract(block, build.multiply(cluster, size)),
+    }
+
+
 def special_register(build: Builder, operand: str) -> Expr | None:
     name, _, axis = operand[1:].partition(".")
     if name in ("tid", "ntid", "ctaid", "nctaid") and axis in ("x", "y", "z"):
         return build.index(name, "xyz".index(axis))
+    if "cluster" in name:
+        return _cluster_register(build, name, axis)
     if operand == "WARP_SZ":
         return build.constant(WARP_THREADS)
     if operand in ("%laneid", "%warpid"):

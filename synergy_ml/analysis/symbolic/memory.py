@@ -8,7 +8,7 @@ from synergy_ml.analysis.ptx.opcodes import Opcode, elements
 from synergy_ml.analysis.ptx.parser import Instruction
 from synergy_ml.analysis.symbolic import indices
 from synergy_ml.analysis.symbolic.expressions import Builder, Expr
-from synergy_ml.analysis.symbolic.program import Access, Effects, Unknown
+from synergy_ml.analysis.symbolic.program import Access, Effects, ExpectedBytes, Operand
 
 # Whether each reads and writes.
 _PLAIN = {
@@ -25,7 +25,7 @@ _IMAGE = {
     "sust": (False, True),
     "sured": (True, True),
 }
-_UNKNOWN_COPY_BYTES = 16
+UNKNOWN_COPY_BYTES = 1 << 12
 
 
 def add_accesses(
@@ -47,8 +47,15 @@ def add_accesses(
         )
 
     address = read(places[0])
-    if opcode.name in _PLAIN:
+    if "bulk" in opcode.suffixes or opcode.name == "cp":
+        _add_copy(build, opcode, instruction, read, effects)
+    elif opcode.name in _PLAIN:
         add(address, opcode.space, opcode.size_bytes, *_PLAIN[opcode.name])
+    elif opcode.name == "multimem":  # this device's part of an access to several
+        reads = "st" not in opcode.suffixes
+        add(address, "global", opcode.size_bytes, reads, "ld_reduce" not in opcode.suffixes)
+    elif opcode.name == "mbarrier" and "expect_tx" in opcode.suffixes:
+        effects.operands.append(ExpectedBytes(_word(build, read(instruction.operands[-1]))))
     elif opcode.name in _IMAGE:
         index, size_bytes = _texel(build, opcode, instruction, read, is_used)
         texel = build.combine((address, 1), (index, size_bytes))
@@ -60,10 +67,6 @@ def add_accesses(
         loads, size_bytes = "load" in opcode.suffixes, fragment_bytes(opcode)
         own_part = build.add(address, _fragment_offset(build, opcode, instruction, read))
         add(own_part, opcode.space, size_bytes, loads, not loads)
-    elif opcode.name == "cp" and len(opcode.spaces) == 2 and len(places) >= 2:
-        size_bytes = _copy_bytes(instruction, read, effects)
-        add(address, opcode.spaces[0], size_bytes, False, True)
-        add(read(places[1]), opcode.spaces[1], size_bytes, True, False)
 
 
 def _fragment_offset(
@@ -97,11 +100,46 @@ def _texel(
     return indices.thread_number(build), 4 if opcode.name in ("tex", "tld4") else opcode.size_bytes
 
 
-def _copy_bytes(instruction: Instruction, read: Callable[[str], Expr], effects: Effects) -> int:
-    size = instruction.operands[2] if len(instruction.operands) > 2 else "["
-    size_bytes = read(size).number if size[0] != "[" else None
-    if size_bytes is not None and 0 < size_bytes < 1 << 24:
-        return size_bytes
-    message = f"the size of a bulk copy is not in the PTX; taken as {_UNKNOWN_COPY_BYTES} bytes"
-    effects.unknowns.append(Unknown("copy_size", message, instruction.location))
-    return _UNKNOWN_COPY_BYTES
+def _word(build: Builder, value: Expr) -> Expr:
+    return build.extend(value, 32, False)
+
+
+def _add_copy(
+    build: Builder,
+    opcode: Opcode,
+    instruction: Instruction,
+    read: Callable[[str], Expr],
+    effects: Effects,
+) -> None:
+    """`cp.async` in all its forms, and `st.bulk`, which fills shared memory."""
+    operands, at = instruction.operands, instruction.location
+    spaces = ("shared",) if opcode.name == "st" else opcode.spaces
+    if len(spaces) != 2 - (opcode.name == "st") or len(operands) < 2:  # as a prefetch
+        return
+    is_announced, updates = "mbarrier" in opcode.suffixes, "reduce" in opcode.suffixes
+    if "tensor" in opcode.suffixes:
+        loads = spaces[0] == "shared"
+        tensor_map, *coordinates = re.split(r"[,{}]+", operands[loads].strip("[]{}"))
+        signed = (build.extend(read(each), 32, True) for each in coordinates if each)
+        tile = build.apply("tile", read(f"[{tensor_map}]"), *signed)
+        effects.accesses.append(
+            Access(tile, "global", 0, loads or updates, not loads, at, None, is_announced)
+        )
+        return
+    size, *others = [each for each in operands if each[0] != "["] or ["0"]
+    whole = _word(build, read(size))
+    is_known = whole.number in range(1, 1 << 24)
+    for side, (space, operand) in enumerate(zip(spaces, operands, strict=False)):
+        size_bytes = whole.data if is_known else UNKNOWN_COPY_BYTES
+        access = Access(read(operand), space, size_bytes, side == 1 or updates, side == 0, at)
+        access.is_announced = is_announced and side == 0
+        if "bulk" in opcode.suffixes:
+            access.size = None if is_known else Operand(whole)
+        elif side == 1 and len(others) > ("cache_hint" in opcode.text):
+            # A masked copy reads less, or nothing, and fills the rest with zeros.
+            mask = read(others[0])
+            is_predicate = others[0].lstrip("!%").startswith("p")
+            part = build.select(mask, build.false, whole) if is_predicate else _word(build, mask)
+            access.size = Operand(part)
+        effects.accesses.append(access)
+        effects.operands += [access.size] if access.size else []

@@ -156,6 +156,7 @@ OPERATIONS: dict[str, Callable[..., Values]] = {
     "multiply": lambda _, a, b: a * b,
     "multiply_high": _multiply_high,
     "divide": _divide,
+    "wrap": lambda _, count, period: np.where(count < 0, count, count % period)[()],
     "extend": extend,
     "shift_left": lambda _, value, count: value << count,
     "shift_right": _shift_right,

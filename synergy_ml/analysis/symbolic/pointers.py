@@ -13,7 +13,7 @@ def bases(address: Expr, depth: int = 6) -> Iterator[Expr]:
     for term, factor in address.linear_form()[0].items():
         if factor != 1:
             continue
-        if term.op in ("select", "hold", "recall", "history", "extend") and depth:
+        if term.op in ("select", "hold", "recall", "history", "extend", "tile") and depth:
             first = {"select": 1}.get(term.op, 0)
             for arg in term.args[first : first + (2 if term.op == "select" else 1)]:
                 yield from bases(arg, depth - 1)

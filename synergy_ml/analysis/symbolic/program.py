@@ -18,6 +18,27 @@ class Unknown(NamedTuple):
 
 
 @dataclass(eq=False)
+class Operand:
+    """A value that says how much an instruction does."""
+
+    value: Expr
+
+
+@dataclass(eq=False)
+class ExpectedBytes(Operand):
+    """What a barrier is told that asynchronous copies will bring."""
+
+
+@dataclass(eq=False)
+class Descriptor(Operand):
+    """Of a matrix product that one thread issues for its block, or for a pair of blocks."""
+
+    of_type: str
+    depth: int  # K
+    location: Location
+
+
+@dataclass(eq=False)
 class Access:
     address: Expr
     space: str | None  # None for a generic address
@@ -25,6 +46,8 @@ class Access:
     reads: bool
     writes: bool
     location: Location
+    size: Operand | None = None  # takes the place of `size_bytes`, unless it depends on data
+    is_announced: bool = False  # a barrier expects its bytes
 
 
 @dataclass(eq=False)
@@ -35,6 +58,7 @@ class Effects:
     location: Location
     counts: Counts = field(default_factory=dict)
     accesses: list[Access] = field(default_factory=list)
+    operands: list[Operand] = field(default_factory=list)  # the accesses' sizes among them
     calls: list["Region"] = field(default_factory=list)
     unknowns: list[Unknown] = field(default_factory=list)
 
@@ -81,8 +105,11 @@ class Region:
                 yield holder, "condition"
             if statement.loop:
                 yield from ((statement.loop, "trips"), (statement.loop, "unbounded"))
-            for effects in statement.effects if addresses else ():
-                yield from ((access, "address") for access in effects.accesses)
+            for effects in statement.effects:
+                for operand in effects.operands:
+                    yield operand, "value"
+                for access in effects.accesses if addresses else ():
+                    yield access, "address"
 
     def control_variables(self) -> int:
         """The variables that decide what is executed, as the bits of `Expr.free`."""

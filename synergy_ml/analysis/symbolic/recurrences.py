@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from synergy_ml.analysis.symbolic.expressions import Builder, Expr, walk
 from synergy_ml.analysis.symbolic.operations import NEVER
+from synergy_ml.analysis.symbolic.periodic import periodic_form
 
 _LARGEST_STEPPED = 200  # expressions in a recurrence that is run step by step
 _DEEPEST = 24
@@ -34,7 +35,13 @@ def solve_carried(
             return solved | {v: _stepped(build, k, v, initial, pending) for v in pending}
         solved |= found
         rest = [variable for variable in pending if variable not in found]
-        pending = dict(zip(rest, build.substitute((pending[v] for v in rest), found), strict=True))
+        updates = [pending[variable] for variable in rest]
+        for variable, form in found.items():
+            if any(term.op == "wrap" for term in form.linear_form()[0]):
+                # Others may test the counter after its update, which is then as plain as before.
+                advanced = _at(build, form, k, build.combine((k, 1), plus=1))
+                updates = [build.replace(each, pending[variable], advanced) for each in updates]
+        pending = dict(zip(rest, build.substitute(updates, found), strict=True))
     return solved
 
 
@@ -52,7 +59,7 @@ def _closed_form(build: Builder, k: Expr, variable: Expr, first: Expr, update: E
         return _float_progression(build, k, variable, first, update)
     step = build.subtract(_without_extension(build, update, variable), variable)
     if step.free & variable.free or build.data in step.linear_form()[0] or not _is_linear(step, k):
-        return None
+        return periodic_form(build, k, variable, first, update)
     # A step that grows linearly, as in a packed triangle, sums to a square.
     first_step = _at(build, step, k, build.false)
     growth = build.subtract(_at(build, step, k, build.true), first_step)

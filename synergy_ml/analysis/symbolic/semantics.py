@@ -156,6 +156,7 @@ _Rules = dict[tuple[str, int], Callable[..., Expr]]  # by name and number of sou
 _ANY_TYPE: _Rules = {
     ("mov", 1): lambda build, _, value: value,
     ("cvta", 1): lambda build, _, address: address,
+    ("mapa", 2): lambda build, _, address, rank: address,  # in another block's shared memory
     ("cvt", 1): _convert,
     ("selp", 3): lambda build, _, a, b, condition: build.select(condition, a, b),
 }
