@@ -71,6 +71,7 @@ class Header:
         return self._found[column]
 
     def unit_of(self, found: Column) -> str:
+        """A row of units has the last word."""
         below = self.units[found.place].strip("[]()") if found.place < len(self.units) else ""
         return below or found.unit
 
@@ -91,13 +92,10 @@ class Header:
     def _by_flag(self, column: str) -> list[Column]:
         for ours, unit in self._by_name(column, dict(enumerate(self._named))):
             header, own = list(self._named.values())[ours], own_unit(column)
-            # `time_ms=Wall` gives a unit. `time_s=Wall (ms)` leaves it to the header.
-            return [
-                Column(
-                    place, ((size_of(unit, own) or 1) == 1 and self._last_word(place, own)) or unit
-                )
-                for place in (self._at(header) if header else ())
-            ]
+            places = self._at(header) if header else []
+            if size_of(unit, own) not in (None, 1):  # as `time_ms=Wall` gives a unit
+                return [Column(place, unit) for place in places]
+            return [Column(place, self._last_word(place, own) or unit) for place in places]
         taken = {place for header in self._named.values() if header for place in self._at(header)}
         free = {place: name for place, name in enumerate(self.names) if place not in taken}
         return self._by_name(column, free)

@@ -62,7 +62,7 @@ def read_power_rows(path: Path, named: Named = None) -> list[Series]:
         whose = next((f" of {each.name}" for each in series if each.name), "")
         raise InputError(f"{path}: has readings{whose} at fewer than two times. Log for longer.")
     typical_w = float(np.nanmedian(power_w))
-    if typical_w > _MOST_PLAUSIBLE_W and table.size_of_unit("power_w") in (None, 1):
+    if typical_w > _MOST_PLAUSIBLE_W and table.size_of_unit("power_w") != 1000:
         _warn(
             f"{path}: reads {typical_w / 1000:.3g} kW, which may be milliwatts. If so, add "
             f"--log-column 'power_mw={table.header_of('power_w')}'."

@@ -100,9 +100,8 @@ def read_sweeps(paths: StrPath | Iterable[StrPath], columns: Named = None) -> Sw
     order = np.lexsort([*(rows[key] for key in keys), number])
     owned = np.split(order, np.flatnonzero(np.diff(number[order])) + 1)
     kernels = tuple(_kernel(name, _take(rows, own)) for name, own in zip(names, owned, strict=True))
-    _warn_of_unlike_repeats(
-        names, number[order], _take({key: rows[key] for key in (*keys, "throttled", "work")}, order)
-    )
+    telling = {key: rows[key][order] for key in (*keys, "throttled", "work")}
+    _warn_of_unlike_repeats(names, number[order], telling)
     switches_s = np.unique(rows["switch_s"][rows["switch_s"] > 0])  # a visit's rows share one
     if device.switch_s is None and len(switches_s):
         device = replace(device, switch_s=float(np.median(switches_s)))

@@ -209,6 +209,10 @@ class TextTable:
             return "."
         if mark := decimal_mark(digits for digits, _ in parts.values()) or self._mark_of_file:
             return mark
+        if with_comma is None and self.delimiter == ";":
+            problem = f"the point in {doubtful[0]} was taken to mark decimals, not thousands."
+            doubt = self.error(cells.index(doubtful[0]), column, problem)
+            warnings.warn(str(doubt), SynergyWarning, stacklevel=2)
         if with_comma is None or whole:
             return "."
         if self.delimiter == ";":

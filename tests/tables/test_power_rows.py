@@ -160,6 +160,18 @@ def test_what_cannot_be_read_rightly_is_refused(log_of, text, message):
         log_of(text)
 
 
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("Time,Power (MW)\n0,55\n1,55\n", "may be milliwatts"),
+        ("time;watts\n0;1.200\n1;1.250\n", "line 2.*1.200 was taken to mark decimals"),
+    ],
+)
+def test_a_doubtful_reading_gets_a_warning(log_of, text, message):
+    with pytest.warns(SynergyWarning, match=message):
+        log_of(text)
+
+
 def test_a_source_that_is_silent_is_never_counted_as_known(log_of):
     energy = whole(log_of(rows("time,gpu,watts", range(10), [0] * 5 + [1] * 5, [100] * 10)))
     assert energy.energy_j is None
