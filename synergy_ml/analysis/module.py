@@ -88,16 +88,14 @@ def _parameter_keys(
 def _count(
     name: str, entry: Function, names: tuple[str, ...], launches: list[Launch]
 ) -> KernelFeatures:
-    subject = f"{name}: kernel {short_names([entry.name])[entry.name]}"
     try:
         return count_kernel(entry, names, launch_of(launches, argument_names(entry, names)))
     except (LimitError, RecursionError) as error:
-        problem = error if isinstance(error, LimitError) else "its values are nested too deeply"
-        raise InputError(
-            f"{subject} is past a limit: {problem}. Pick another with --kernel."
-        ) from None
+        limit = error if isinstance(error, LimitError) else "its values are nested too deeply"
+        problem = f" is past a limit: {limit}. Pick another with --kernel."
     except InputError as error:
-        raise InputError(f"{subject}: {error}") from None
+        problem = f": {error}"
+    raise InputError(f"{name}: kernel {short_names([entry.name])[entry.name]}{problem}")
 
 
 def _declaration(entry: Function, compiled: Compiled) -> KernelDeclaration | None:

@@ -35,6 +35,15 @@ def kinds(kernel):
             "sm_100a",
         ),
         (
+            "__global__ void k(int *v) {\n#if __CUDA_ARCH_FEAT_SM90_ALL\n*v = 1;\n#endif\n}",
+            "sm_90a",
+        ),
+        (
+            "__global__ void Sm100k(int *v) { *v = 1;\n"
+            "#if __CUDA_ARCH__ < 1000\n__trap();\n#endif\n}",
+            "sm_100a",
+        ),
+        (
             "#if __CUDA_ARCH__ < 890\n#error old\n#endif\n__global__ void k(int *v) { *v = 1; }",
             "sm_90a",
         ),

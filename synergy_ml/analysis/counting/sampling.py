@@ -62,6 +62,8 @@ def stratify(totals: Values, samples: int, sequence: int) -> tuple[Values, Value
 def stratify_runs(owners: int, total: int, samples: int, run: int) -> tuple[Values, Values, Values]:
     """As `stratify` for equal totals, but each index comes with the rest of its run."""
     drawn = stratify(np.full(owners, total // run), samples // run, 0)
+    if run == 1:
+        return drawn
     owner, first, widths = (np.repeat(each, run) for each in drawn)
     return owner, first * run + np.arange(len(first)) % run, widths
 

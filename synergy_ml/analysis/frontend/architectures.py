@@ -1,7 +1,7 @@
 """Which architecture to compile CUDA for, where the user names none."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from synergy_ml.analysis.frontend.unit import Compiled, CompileError, Flags
 
@@ -14,6 +14,8 @@ _TEST_FOR_NEWER = re.compile(
 _TELLING_ERROR = re.compile(
     r"architecture|#error|static assertion|[Cc]luster|atomic|wmma|cooperative_groups|\"(cuda::|__)"
 )
+_NAMED_GENERATION = re.compile(r"S[Mm](9|1\d)\d(?!\d)")
+_BODY = re.compile(r"^\{", re.MULTILINE)
 _FAILURE = re.compile(r"\bcall[^;]*?(?:vprintf|__assertfail)")
 _EFFECT = re.compile(
     r"\b(?:st(?!\.param|\.local)|atom|red|cp|sust|multimem|wmma\.store)\.|\bcall\b"
@@ -39,24 +41,27 @@ def shortcoming(outcome: Compiled | CompileError, users_texts: Iterable[str]) ->
     elif _STUB in outcome.ptx:
         return "it uses instructions that do not exist"
     elif any(map(_TEST_FOR_NEWER.search, users_texts)) and (
-        not outcome.declarations or not all(_has_effect(outcome))
+        not outcome.declarations or not all(_are_whole(outcome))
     ):
-        return "a kernel is left empty"
+        return "a kernel's work is left out"
     return None
 
 
 def merit(outcome: Compiled | CompileError) -> tuple[bool, bool, int]:
     if isinstance(outcome, CompileError):
         return False, False, 0
-    return True, _STUB not in outcome.ptx, sum(_has_effect(outcome))
+    return True, _STUB not in outcome.ptx, sum(_are_whole(outcome))
 
 
-def _has_effect(compiled: Compiled) -> list[bool]:
-    """For each of the user's kernels: whether it does more than to print or to fail."""
+def _are_whole(compiled: Compiled) -> Iterator[bool]:
+    """For each of the user's kernels: whether it does more than to print or to fail, and whether
+    its name fits the architecture, since CUTLASS's keep some work where they cannot run."""
     names = {each.name for each in compiled.declarations}
+    target = re.search(r"\.target sm_(\d+)\d", compiled.ptx)
     parts = re.split(r"\.(entry|func)\b", compiled.ptx)
-    return [
-        bool(_EFFECT.search(_FAILURE.sub("", code)))
-        for kind, code in zip(parts[1::2], parts[2::2], strict=True)
-        if kind == "entry" and "{" in code and any(n in code.partition("(")[0] for n in names)
-    ]
+    for kind, code in zip(parts[1::2], parts[2::2], strict=True):
+        entry = code.partition("(")[0]
+        if kind == "entry" and _BODY.search(code) and any(name in entry for name in names):
+            named = max(_NAMED_GENERATION.findall(entry), key=int, default=None)
+            fits = not named or not target or named == target[1]
+            yield fits and bool(_EFFECT.search(_FAILURE.sub("", code)))

@@ -88,7 +88,12 @@ class _Compilation:
     def __init__(self, nvcc: list[str], workspace: Workspace, deadline: tools.Deadline) -> None:
         flags = workspace.unit.flags
         self._workspace, self._deadline = workspace, deadline
-        self._command = [*nvcc, f"-arch=compute_{flags.arch}", "-w"]
+        # With -arch, the preprocessor alone would not get the macros of sm_90a and the like.
+        self._command = [
+            *nvcc,
+            f"-gencode=arch=compute_{flags.arch},code=compute_{flags.arch}",
+            "-w",
+        ]
         self._command += [
             "--allow-unsupported-compiler",
             "--expt-relaxed-constexpr",
