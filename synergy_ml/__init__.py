@@ -15,13 +15,14 @@ if TYPE_CHECKING:
     from synergy_ml.modeling.model import Model
     from synergy_ml.modeling.prediction import predict
     from synergy_ml.modeling.training import train
-    from synergy_ml.runtime.queue.queue import Queue
-    from synergy_ml.runtime.queue.requests import target
     from synergy_ml.scheduling.designs.exploration import explore
     from synergy_ml.scheduling.ranges.kernel import SplitKernel
     from synergy_ml.scheduling.streams.stream import TaskStream
     from synergy_ml.scheduling.tasks.policies import schedule
     from synergy_ml.scheduling.tasks.timetable import Schedule
+    from synergy_ml.sources.queue.queue import Queue
+    from synergy_ml.sources.requests import target
+    from synergy_ml.sources.tune import tune
     from synergy_ml.sweep.own_kernel import MeasuredKernel, sweep_kernel
 
 __version__ = "0.1.0"
@@ -52,6 +53,7 @@ __all__ = [
     "sweep_kernel",
     "target",
     "train",
+    "tune",
 ]
 
 # Names load on first use, so that a command pays only for the libraries that it needs.
@@ -63,7 +65,7 @@ _HOMES = {
     "Measurement": "commands.measurement",
     "Model": "modeling.model",
     "MpiQueue": "cluster.mpi",
-    "Queue": "runtime.queue.queue",
+    "Queue": "sources.queue.queue",
     "Schedule": "scheduling.tasks.timetable",
     "SplitKernel": "scheduling.ranges.kernel",
     "SynergyError": "base.errors",
@@ -79,8 +81,9 @@ _HOMES = {
     "predict": "modeling.prediction",
     "schedule": "scheduling.tasks.policies",
     "sweep_kernel": "sweep.own_kernel",
-    "target": "runtime.queue.requests",
+    "target": "sources.requests",
     "train": "modeling.training",
+    "tune": "sources.tune",
 }
 
 

@@ -16,7 +16,7 @@ from synergy_ml.cli._output import print_error, print_note
 if TYPE_CHECKING:
     from synergy_ml.cluster.meeting import Meeting
     from synergy_ml.cluster.rank_results import RankResult
-    from synergy_ml.commands.command import Options
+    from synergy_ml.commands.options import Options
     from synergy_ml.devices.results import Result
 
 _OWN_FAILURE = 125

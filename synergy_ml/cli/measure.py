@@ -63,7 +63,7 @@ def command(
     """Run a command and report its energy, as `time` reports its time."""
     with wrapping():
         from synergy_ml.cluster.rank_results import RESULT_FORMAT
-        from synergy_ml.commands.command import Options
+        from synergy_ml.commands.options import Options
         from synergy_ml.commands.trace import TRACE
 
         inputs = [*filter(None, [power_log]), *inputs_of(words or [], devices or [])]

@@ -44,7 +44,7 @@ def command(
     """Run a command at a GPU clock or under a plan, measure it, and restore the clock after it."""
     with wrapping():
         from synergy_ml.cluster.rank_results import RESULT_FORMAT
-        from synergy_ml.commands.command import Options
+        from synergy_ml.commands.options import Options
 
         if (clock is None) == (plan is None):
             raise InputError("Give either --clock CORE[,MEM] or --plan PLAN.")

@@ -35,7 +35,7 @@ def command(
     With neither, the command's own targets are tested. Its standard output is dropped.
     """
     from synergy_ml.commands.child import CannotRunError, holding_signals
-    from synergy_ml.commands.command import Options
+    from synergy_ml.commands.options import Options
     from synergy_ml.commands.verification import verify_command
     from synergy_ml.report.verification import print_verification
 

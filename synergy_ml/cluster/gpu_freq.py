@@ -4,9 +4,8 @@ from statistics import fmean
 from typing import NamedTuple
 
 from synergy_ml.core.plans import Plan
-from synergy_ml.devices.device import Device
+from synergy_ml.governor.plans import best_single_clock
 from synergy_ml.keeper.clock_table import ClockTable
-from synergy_ml.runtime.queue.plan_use import best_single_clock
 
 
 class GpuFreq(NamedTuple):
@@ -23,18 +22,11 @@ class GpuFreq(NamedTuple):
         )
 
 
-class _PlannedGpu(Device):
-    def __init__(self, plan: Plan) -> None:
-        self._grid = plan.grid
-
-    def clocks(self) -> ClockTable:
-        return ClockTable.of(self._grid.settings, self._grid.default)
-
-
 def gpu_freq(plan: Plan) -> GpuFreq:
     """The clock that `run --plan` would give a program without queues."""
-    setting = best_single_clock(plan, _PlannedGpu(plan))
-    if not (setting and plan.entries) or setting == plan.grid.default:
+    clocks = ClockTable.of(plan.grid.settings, plan.grid.default)
+    setting = best_single_clock(plan, clocks, plan.grid.default.core_mhz)
+    if not (setting and plan.entries):
         return GpuFreq(None, 1.0, 1.0)
     index, curves = plan.grid.index[setting], [entry.curve for entry in plan.entries]
     return GpuFreq(

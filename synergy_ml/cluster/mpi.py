@@ -14,7 +14,7 @@ from synergy_ml.base.launcher import node_name, own_rank
 from synergy_ml.cluster.rank_results import RESULT_FORMAT, Document, rank_result
 from synergy_ml.cluster.totals import job_document
 from synergy_ml.report.job import print_job
-from synergy_ml.runtime.queue.queue import Queue
+from synergy_ml.sources.queue.queue import Queue
 
 
 class JobReport:
@@ -71,16 +71,17 @@ class MpiQueue(Queue):
         return JobReport(job_document(map(rank_result, documents))) if documents else None
 
     def _fastest(self, phase: str, core_mhz: int, mem_mhz: int) -> tuple[int, int]:
-        """As shares of each GPU's default clocks, since the GPUs may differ."""
-        default = self._bind()[0].station.grid.default
-        defaults_mhz = max(default.core_mhz, 1), max(default.mem_mhz, 1)
+        """As shares of each GPU's highest clocks, since the GPUs may differ."""
+        lever = self._bind().book.session.control.clock_lever
+        defaults_mhz = lever.highest_mhz, lever.default.mem_mhz
         name = zlib.crc32(phase.encode(errors="replace"))
         wishes = array("d", [core_mhz / defaults_mhz[0], mem_mhz / defaults_mhz[1], name, -name])
         self._comm.Allreduce(self._mpi.IN_PLACE, wishes, op=self._mpi.MAX)
         if wishes[2] != -wishes[3]:
             self._notices.warn(
+                "progress",
                 "The ranks entered different phases at once, which therefore ran at the default "
-                "clock. Enter phases in one order on all ranks, or pass agree=False."
+                "clock. Enter phases in one order on all ranks, or pass agree=False.",
             )
             return 0, 0
         return round(wishes[0] * defaults_mhz[0]), round(wishes[1] * defaults_mhz[1])

@@ -2,15 +2,14 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import TYPE_CHECKING
+from dataclasses import replace
 
 from synergy_ml.base.errors import InputError
 from synergy_ml.commands.child import check_runnable, run_child
 from synergy_ml.commands.command_clocks import CommandClocks, command_clocks
+from synergy_ml.commands.options import Options
 from synergy_ml.commands.panel import Panel, open_panel
 from synergy_ml.commands.ranks import COUNTED_ELSEWHERE, counted_by_other_ranks, rank_entry
 from synergy_ml.commands.regions import Regions
@@ -19,27 +18,8 @@ from synergy_ml.commands.trace import Trace
 from synergy_ml.devices.discovery import find_devices
 from synergy_ml.devices.results import Result
 
-if TYPE_CHECKING:
-    from synergy_ml.commands.wall_meter import WallMeter
-
 _TRACE_EVERY_S = 1.0
 _CLOCK_EVERY_S = 0.25
-
-
-@dataclass(frozen=True, kw_only=True)
-class Options:
-    devices: Sequence[str] = ()
-    clock_mhz: tuple[int, int | None] | None = None
-    plan: Path | None = None
-    hears_queues: bool = False  # also without a plan
-    ignores_targets: bool = False  # the command's queues only measure
-    must_apply: bool = False  # a clock that cannot be set is an error, and nothing is run
-    regions: bool = False
-    trace: Path | None = None
-    wall_meter: "WallMeter | None" = None
-    above_idle: bool = False
-    idle_power_w: Mapping[str, float] = field(default_factory=dict)  # by a device's name
-    stdout: int = 1  # where the command's standard output goes
 
 
 def measure_command(command: Sequence[str], options: Options) -> tuple[int, Result]:

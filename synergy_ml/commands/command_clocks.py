@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from synergy_ml.base.errors import InputError, SynergyWarning
+from synergy_ml.commands.options import Options
+from synergy_ml.devices.actuator import Actuators
 from synergy_ml.devices.clock_watch import ClockRecord
 from synergy_ml.devices.device import Device, optional
-from synergy_ml.devices.lease import ClockLease
 from synergy_ml.keeper.controls import read_only
-from synergy_ml.runtime.queue.channel import IGNORE_VARIABLE, PLAN_VARIABLE
+from synergy_ml.sources.channel import IGNORE_VARIABLE, PLAN_VARIABLE
 
 if TYPE_CHECKING:
-    from synergy_ml.commands.command import Options
     from synergy_ml.core.plans import Plan
 
 Clock = tuple[int, int | None]
@@ -28,7 +28,7 @@ class CommandClocks:
 
 
 @contextmanager
-def command_clocks(devices: list[Device], options: "Options") -> Iterator[CommandClocks]:
+def command_clocks(devices: list[Device], options: Options) -> Iterator[CommandClocks]:
     """Under a plan, the best single clock holds until a queue or synergy.h speaks up."""
     gpus, clocks = [device for device in devices if device.is_gpu], CommandClocks()
     plan, wanted = _wanted(gpus, options)
@@ -37,16 +37,18 @@ def command_clocks(devices: list[Device], options: "Options") -> Iterator[Comman
     if options.plan:
         clocks.environment[PLAN_VARIABLE] = str(options.plan.resolve())
     with ExitStack() as stack:
-        lease = stack.enter_context(ClockLease())
-        clocks.records = [ClockRecord(gpu, lease.set(gpu, *clock)) for gpu, clock in wanted]
+        held = stack.enter_context(Actuators())
+        for gpu, clock in wanted:
+            clocks.records.append(ClockRecord(held.of(gpu), held.of(gpu).request_clock(*clock)))
         if options.clock_mhz or plan:
             _check(clocks.records, gpus, must_apply=options.must_apply)
         if not (plan or options.hears_queues) or options.clock_mhz:
             yield clocks
             return
-        from synergy_ml.runtime.queue.host import Host
+        from synergy_ml.commands.host import Host
+        from synergy_ml.sources.requests import Request
 
-        with Host(plan, gpus, lease.close) as host:
+        with Host(plan, Request(), gpus, held.close) as host:
             host.warned_of_refusal = any(record.change.refusal for record in clocks.records)
             clocks.environment |= host.environment
             yield clocks
@@ -56,15 +58,14 @@ def command_clocks(devices: list[Device], options: "Options") -> Iterator[Comman
 
 
 def _wanted(
-    gpus: list[Device], options: "Options"
+    gpus: list[Device], options: Options
 ) -> tuple["Plan | None", list[tuple[Device, Clock]]]:
     if clock := options.clock_mhz:
-        changed = [gpu for gpu in gpus if not (options.must_apply and _is_default(gpu, clock))]
-        return None, [(gpu, clock) for gpu in changed]
+        return None, [(gpu, clock) for gpu in gpus]
     if not options.plan:
         return None, []
     from synergy_ml.core.plans import read_plan
-    from synergy_ml.runtime.queue.plan_use import best_single_clock, changed_sources, check_plan
+    from synergy_ml.governor.plans import best_single_clock, changed_sources, check_plan
 
     plan, wanted = read_plan(options.plan), []
     for file in changed_sources(plan):
@@ -74,15 +75,11 @@ def _wanted(
         check_plan(plan, options.plan, gpu)
         if options.must_apply and read_only() and gpu.vendor != "replay":
             raise InputError("SYNERGY_READ_ONLY is set, so no plan can be tested. Unset it.")
-        if (setting := best_single_clock(plan, gpu)) and setting != gpu.clocks().default:
-            same_memory = setting.mem_mhz == gpu.clocks().default.mem_mhz
-            wanted.append((gpu, (setting.core_mhz, None if same_memory else setting.mem_mhz)))
+        # Before any load, the untouched clock is unknown. The highest keeps every cap.
+        table = optional(gpu.clocks)
+        if table and (setting := best_single_clock(plan, table, table.highest_mhz)):
+            wanted.append((gpu, (setting.core_mhz, setting.mem_mhz)))
     return plan, list(wanted)
-
-
-def _is_default(gpu: Device, clock: Clock) -> bool:
-    table = optional(gpu.clocks)
-    return bool(table and table.nearest(*clock) == table.default)
 
 
 def _check(records: list[ClockRecord], gpus: list[Device], *, must_apply: bool) -> None:

@@ -14,13 +14,13 @@ from synergy_ml.keeper.recovery import Recovery, recover, unlock
 from synergy_ml.keeper.state import StateFolder
 
 
-class Outcome(NamedTuple):
+class Restoration(NamedTuple):
     id: str
     state: Literal["restored", "held", "read-only", "failed"]
     detail: str
 
 
-def restore(names: Sequence[str]) -> list[Outcome]:
+def restore(names: Sequence[str]) -> list[Restoration]:
     """What the journal names, and the named GPUs. One that a running program holds is left."""
     named = find_devices(names)
     for device in named:
@@ -32,7 +32,7 @@ def restore(names: Sequence[str]) -> list[Outcome]:
         ids = [pin.device_id for folder in own for pin in Journal(folder.journal).pins]
         ids += [gpu.id for gpu in named]
         detail = "would be unlocked, but SYNERGY_READ_ONLY is set."
-        return [Outcome(device_id, "read-only", detail) for device_id in dict.fromkeys(ids)]
+        return [Restoration(device_id, "read-only", detail) for device_id in dict.fromkeys(ids)]
     recovery = Recovery()
     for folder in own:
         try:
@@ -45,7 +45,7 @@ def restore(names: Sequence[str]) -> list[Outcome]:
     causes = dict(recovery.restored)
     causes |= {gpu.id: _unlock(gpu) for gpu in named if gpu.id not in recovery.held}
     return [_outcome(device_id, cause) for device_id, cause in causes.items()] + [
-        Outcome(device_id, "held", f"held by process {pid}, and restored when that ends.")
+        Restoration(device_id, "held", f"held by process {pid}, and restored when that ends.")
         for device_id, pid in recovery.held.items()
     ]
 
@@ -60,7 +60,7 @@ def _unlock(gpu: Device) -> str | None:
     return None
 
 
-def _outcome(device_id: str, cause: str | None) -> Outcome:
+def _outcome(device_id: str, cause: str | None) -> Restoration:
     if cause:
-        return Outcome(device_id, "failed", f"NOT restored: {cause}.")
-    return Outcome(device_id, "restored", "restored.")
+        return Restoration(device_id, "failed", f"NOT restored: {cause}.")
+    return Restoration(device_id, "restored", "restored.")

@@ -10,7 +10,8 @@ from typing import Any
 
 from synergy_ml.base.errors import SynergyError
 from synergy_ml.base.progress import Progress
-from synergy_ml.commands.command import Options, measure_command
+from synergy_ml.commands.command import measure_command
+from synergy_ml.commands.options import Options
 from synergy_ml.devices.results import Result
 
 CONFIDENCE = 0.95  # that both intervals hold

@@ -4,13 +4,13 @@ import math
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from synergy_ml.base.errors import InputError
-from synergy_ml.core.curves import ClockGrid, Curve, Floats
+from synergy_ml.core.curves import Curve, Floats
 from synergy_ml.core.settings import Setting
 
 Mask = NDArray[np.bool_]
@@ -29,6 +29,13 @@ class Target:
 
     def __str__(self) -> str:
         return self.kind if self.kind in EXPONENTS else f"{self.kind}_{self.percent:g}"
+
+
+class Order(Protocol):
+    """Of the settings that values are given for, as a `ClockGrid` has it."""
+
+    default_index: int
+    nearest_default_first: NDArray[np.intp]
 
 
 DEFAULT_TARGET = Target("MIN_EDP")
@@ -113,7 +120,7 @@ def within_slowdown(curve: Curve, max_slowdown: float | None) -> Mask:
     return allowed
 
 
-def pick(target: Target, grid: ClockGrid, time: Floats, energy: Floats, allowed: Mask) -> int:
+def pick(target: Target, grid: Order, time: Floats, energy: Floats, allowed: Mask) -> int:
     """The index of the allowed setting that meets the target, or that comes nearest to it."""
     if target.kind in EXPONENTS:
         of_energy, of_time = EXPONENTS[target.kind]
@@ -128,7 +135,7 @@ def pick(target: Target, grid: ClockGrid, time: Floats, energy: Floats, allowed:
     return least(time, grid, saves_enough) if saves_enough.any() else least(energy, grid, allowed)
 
 
-def least(values: Floats, grid: ClockGrid, allowed: Mask | None = None) -> int:
+def least(values: Floats, grid: Order, allowed: Mask | None = None) -> int:
     """The index of the least allowed value. A tie goes to the setting nearest the default."""
     order = grid.nearest_default_first
     ranked = (values if allowed is None else np.where(allowed, values, np.inf))[order]

@@ -4,7 +4,14 @@ import os
 from functools import cached_property
 from typing import Any
 
-from synergy_ml.devices.device import Device, Status, UnreachableGpu, optional
+from synergy_ml.devices.device import (
+    ActivityCounters,
+    Device,
+    Status,
+    UnreachableGpu,
+    Usage,
+    optional,
+)
 from synergy_ml.devices.visibility import by_index_or_prefix, select_visible
 from synergy_ml.keeper import amd_smi
 from synergy_ml.keeper.amd_smi import call, library
@@ -66,6 +73,9 @@ class AmdGpu(Device):
             idle=self._ask("amdsmi_get_gpu_activity").get("gfx_activity") == 0,
         )
 
+    def activity_counters(self) -> ActivityCounters:
+        return _Activity(self)
+
     def process_ids(self) -> list[int]:
         return [process["pid"] for process in call("amdsmi_get_gpu_process_list", self._handle)]
 
@@ -74,6 +84,16 @@ class AmdGpu(Device):
 
     def _ask(self, function: str, *arguments: object) -> dict[str, Any]:
         return optional(call, function, self._handle, *arguments) or {}
+
+
+class _Activity(ActivityCounters):
+    def __init__(self, gpu: AmdGpu) -> None:
+        self._gpu = gpu
+
+    def read(self) -> Usage | None:
+        percent = self._gpu._ask("amdsmi_get_gpu_activity")
+        busy, memory = (_number(percent.get(key)) for key in ("gfx_activity", "umc_activity"))
+        return None if busy is None or memory is None else Usage(busy / 100, memory / 100)
 
 
 def _number(value: object) -> int | None:

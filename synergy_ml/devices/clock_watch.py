@@ -3,8 +3,7 @@
 from collections import Counter
 from typing import Any
 
-from synergy_ml.devices.device import Device, misses_clock
-from synergy_ml.devices.lease import ClockChange
+from synergy_ml.devices.actuator import Actuator, Change
 
 # The first readings after a switch may still show the old clock.
 _TOLERATED_SHARE = 0.05
@@ -13,8 +12,9 @@ _TOLERATED_SHARE = 0.05
 class ClockRecord:
     """Call `sample` now and then. It counts readings by value, so its memory is flat."""
 
-    def __init__(self, device: Device, change: ClockChange) -> None:
-        self.device = device
+    def __init__(self, actuator: Actuator, change: Change) -> None:
+        self.device, self._actuator = actuator.device, actuator
+        self._verdicts: Counter[str] = Counter()
         self.change = change
         self.throttling: set[str] = set()
         self._cores_mhz: Counter[int] = Counter()
@@ -24,6 +24,7 @@ class ClockRecord:
         status = self.device.status()
         if status.idle:
             return
+        self._verdicts[self._actuator.held(status)] += 1
         self.throttling.update(status.throttling or ())
         self._cores_mhz.update(filter(None, [status.core_mhz]))
         self._memories_mhz.update(filter(None, [status.mem_mhz]))
@@ -40,11 +41,8 @@ class ClockRecord:
     @property
     def missed(self) -> bool:
         """Whether a clock that was applied did not hold."""
-        if not (self.change.applied and self.change.setting):
-            return False
-        wanted_mhz = self.change.setting.core_mhz
-        off = sum(n for mhz, n in self._cores_mhz.items() if misses_clock(mhz, wanted_mhz))
-        return off > _TOLERATED_SHARE * self._cores_mhz.total()
+        readings = self._verdicts.total()
+        return readings - self._verdicts["held"] > _TOLERATED_SHARE * readings
 
     def to_dict(self) -> dict[str, Any]:
         change = self.change

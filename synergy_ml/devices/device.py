@@ -1,9 +1,9 @@
-"""The one interface to a device. It only reads: clocks are set through `lease.ClockLease`."""
+"""The one interface to a device. It only reads: clocks are set through an `Actuator`."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from synergy_ml.keeper.clock_table import ClockTable
 from synergy_ml.keeper.errors import DeviceError, UnsupportedError
@@ -32,6 +32,28 @@ def misses_clock(achieved_mhz: float, wanted_mhz: float) -> bool:
 @dataclass
 class DramActivity:
     share: float | None = None  # of peak bandwidth; filled in when the watch ends
+
+
+class Usage(NamedTuple):
+    """Shares of the time, and of peak bandwidth."""
+
+    busy: float
+    dram_active: float
+
+
+class ActivityCounters:
+    """How much a device has done. They need nothing inside the program."""
+
+    every_s = 0.2  # how often to read them
+    lag_s = 1.0  # a reading may end so long ago
+    is_fine = False  # otherwise they count in whole percent
+
+    def read(self) -> Usage | None:
+        """Since the last reading. Never raises."""
+        return None
+
+    def close(self) -> None:
+        pass
 
 
 class Device:
@@ -74,11 +96,18 @@ class Device:
             return f"It lists no clocks: {error}."
         return None
 
+    def activity_counters(self) -> ActivityCounters:
+        return ActivityCounters()
+
     @contextmanager
     def watch_dram(self) -> Iterator[DramActivity]:
         """Never raises. On an H200 its samples are up to 200 ms old, so enter it only after that
         much of the same work, and stay for longer than that."""
-        yield DramActivity()
+        activity = DramActivity()
+        with closing(self.activity_counters()) as counters:
+            yield activity
+            if counters.is_fine and (usage := counters.read()):
+                activity.share = usage.dram_active
 
 
 class UnreachableGpu(Device):

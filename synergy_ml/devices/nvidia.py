@@ -5,13 +5,14 @@ import subprocess
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 from synergy_ml.base.errors import SynergyWarning
-from synergy_ml.devices.device import Device, DramActivity, Status, UnreachableGpu, optional
+from synergy_ml.devices.device import ActivityCounters, Device, Status, UnreachableGpu, optional
+from synergy_ml.devices.nvidia_counters import GpmCounters, UtilizationCounters
 from synergy_ml.devices.visibility import by_index_or_prefix, select_visible
 from synergy_ml.keeper import nvml
 from synergy_ml.keeper.client import permission_refusal
@@ -26,7 +27,6 @@ from synergy_ml.keeper.nvml import CLOCK_CORE, CLOCK_MEMORY, call
 
 # From nvml.h.
 _FIELD_POWER_INSTANT = 186
-_GPM_DRAM_BW_UTIL = 10
 _REASON_IDLE = 0x1
 _THROTTLING = {
     0x4: "power cap",
@@ -112,33 +112,8 @@ class NvidiaGpu(Device):
         privileged = _is_administrator() or nvml.application_clocks_are_open(self._handle)
         return permission_refusal(self.id, privileged=privileged)
 
-    @contextmanager
-    def watch_dram(self) -> Iterator[DramActivity]:
-        activity = DramActivity()
-        with ExitStack() as samples:
-            before = optional(self._gpm_sample, samples)
-            yield activity
-            if before is not None:
-                with suppress(DeviceError):
-                    activity.share = _dram_share(before, self._gpm_sample(samples))
-
-    def _gpm_sample(self, samples: ExitStack) -> object:
-        """GPM exists from Hopper on."""
-        sample = call("nvmlGpmSampleAlloc")
-        samples.callback(optional, call, "nvmlGpmSampleFree", sample)
-        call("nvmlGpmSampleGet", self._handle, sample)
-        return sample
-
-
-def _dram_share(before: object, after: object) -> float | None:
-    query = nvml.library().c_nvmlGpmMetricsGet_t()
-    query.version = nvml.library().NVML_GPM_METRICS_GET_VERSION
-    query.numMetrics, query.sample1, query.sample2 = 1, before, after
-    query.metrics[0].metricId = _GPM_DRAM_BW_UTIL
-    call("nvmlGpmMetricsGet", query)
-    nvml.check(query.metrics[0].nvmlReturn)
-    percent = float(query.metrics[0].value)
-    return percent / 100 if 0 <= percent <= 100 else None
+    def activity_counters(self) -> ActivityCounters:
+        return optional(GpmCounters, self._handle) or UtilizationCounters(self._handle)
 
 
 def _is_administrator() -> bool:

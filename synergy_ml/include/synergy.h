@@ -45,7 +45,7 @@
 
 #define SYNERGY_DEVICE(id) synergy_name_(-1, id)
 
-/* The rest is not for use by name. The protocol is in synergy_ml/runtime/queue/header.py. */
+/* The rest is not for use by name. The protocol is in synergy_ml/sources/header.py. */
 
 #include <errno.h>
 #include <stdio.h>

@@ -9,7 +9,6 @@ import threading
 import time
 import weakref
 import zlib
-from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -28,11 +27,7 @@ _ATTEMPTS = 3
 class KeeperClient:
     """The clocks that it sets last until `close`, or until this process ends in any way."""
 
-    def __init__(
-        self, folder: StateFolder | None = None, *, pause: Callable[[float], object] = time.sleep
-    ) -> None:
-        """`pause` waits out a dwell, given in seconds. It may raise, to give the request up."""
-        self._pause = pause
+    def __init__(self, folder: StateFolder | None = None) -> None:
         self._folder = folder or StateFolder.in_use()
         self._team = str(zlib.crc32(os.fsencode(local_job()))) if own_rank() else None
         self._connection: socket.socket | None = None
@@ -40,17 +35,20 @@ class KeeperClient:
         self._may_hold_clocks = False
         _clients.add(self)
 
-    def set(self, vendor: str, device_id: str, core_mhz: int, mem_mhz: int | None) -> float:
-        """Waits out the least dwell time. Returns how long the request itself took, in seconds."""
+    def set(
+        self, vendor: str, device_id: str, core_mhz: int, mem_mhz: int | None, *, waits: bool = True
+    ) -> tuple[float, float]:
+        """What is left of the dwell, if that was not waited out; and when it was last asked."""
         request = {"vendor": vendor, "device": device_id, "core_mhz": core_mhz, "mem_mhz": mem_mhz}
         while True:
-            reply, took_s = self._ask({"op": "set", "team": self._team, **request})
-            if not reply["wait_s"]:
-                return took_s
-            self._pause(reply["wait_s"])
+            reply, asked_s = self._ask({"op": "set", "team": self._team, **request})
+            if not (reply["wait_s"] and waits):
+                return reply["wait_s"], asked_s
+            time.sleep(reply["wait_s"])
 
-    def reset(self, device_id: str) -> None:
-        self._ask({"op": "reset", "device": device_id})
+    def reset(self, device_id: str) -> float:
+        """Unlocks it, and keeps others from taking it. Returns when that was asked."""
+        return self._ask({"op": "reset", "device": device_id})[1]
 
     def check(self, device_id: str) -> None:
         """Raises the refusal that this process would get for the device. Writes nothing."""
@@ -91,7 +89,7 @@ class KeeperClient:
                         raise
                 else:
                     protocol.raise_if_refused(reply)
-                    return reply, time.monotonic() - started_s
+                    return reply, started_s
         log = "its service's log" if self._folder.is_service else self._folder.log
         raise DeviceError(f"the clock keeper keeps dying; see {log}")
 

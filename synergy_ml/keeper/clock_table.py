@@ -29,6 +29,11 @@ class ClockTable:
         return self.before_rule or self
 
     @property
+    def highest_mhz(self) -> int:
+        """The most that the untouched device can boost to."""
+        return self.whole.settings[-1].core_mhz
+
+    @property
     def memory_clocks_mhz(self) -> list[int]:
         return sorted({setting.mem_mhz for setting in self.settings})
 

@@ -1,4 +1,4 @@
-"""What every GPU runtime is asked to do: launch a kernel, time it, and say what it is."""
+"""What the runtimes' modules share: their errors, and how they describe kernels and devices."""
 
 import numbers
 import os
@@ -6,9 +6,6 @@ import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
-
-import numpy as np
-from numpy.typing import NDArray
 
 from synergy_ml.base.errors import InputError, SynergyError
 from synergy_ml.core.features import Dim3
@@ -51,45 +48,6 @@ class Timing(Protocol):
 
     def seconds(self) -> float:
         """Waits for the launches, and gives their time on the device."""
-
-
-class Launcher(Protocol):
-    """One stream or command queue. A grid counts blocks. Launches return without waiting."""
-
-    @property
-    def pci_address(self) -> str | None:
-        """As `normal_pci_address` writes it."""
-
-    def launch(self, kernel: Any, grid: Dim3, block: Dim3, args: Sequence[Any]) -> object:
-        """The runtime's own launch, with its own result and exceptions."""
-
-    def timed(
-        self, kernel: Any, grid: Dim3, block: Dim3, args: Sequence[Any], repeats: int = 1
-    ) -> Timing: ...
-
-    def finish(self) -> None:
-        """Waits for everything launched so far."""
-
-    def name_of(self, kernel: Any) -> str: ...
-
-    def source_of(self, kernel: Any) -> KernelSource | None:
-        """None for a kernel that was loaded from a binary."""
-
-    def hardware(self) -> Hardware: ...
-
-
-class Workbench(Launcher, Protocol):
-    """A launcher that can also make kernels and buffers, as the microbenchmarks need."""
-
-    @property
-    def language(self) -> str: ...
-
-    def compile(self, source: str, name: str) -> Any: ...
-
-    def allocate(self, words: int) -> Any:
-        """A buffer of 32-bit words."""
-
-    def read(self, buffer: Any, start: int, words: int) -> NDArray[np.uint32]: ...
 
 
 def as_dim3(size: int | Iterable[int], what: str) -> Dim3:

@@ -2,7 +2,7 @@
 
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -18,8 +18,10 @@ from synergy_ml.launch.interface import (
     KernelError,
     KernelSource,
     defines_in,
+    folders_in,
     nvidia_fp32_lanes,
 )
+from synergy_ml.launch.kernels import Call, UserKernel, as_tuple
 
 cl: Any = pyopencl  # its annotations differ from release to release
 
@@ -75,6 +77,73 @@ def profiling_queue(device: Any, context: Any = None) -> Any:
         return cl.CommandQueue(context, device, cl.command_queue_properties.PROFILING_ENABLE)
 
 
+class OpenClKernel(UserKernel):
+    runtime = "opencl"
+    source_remedy = "If PyOpenCL took it from its cache of binaries, set PYOPENCL_NO_CACHE=1."
+
+    def __init__(self, kernel: Any, queue: Any) -> None:
+        self.name, self._kernel, self._queue = str(kernel.function_name), kernel, queue
+
+    def launcher(self, call: Call) -> Callable[..., Any]:
+        kernel, queue = self._kernel, self._queue
+
+        def launch(grid: Any, block: Any, args: Sequence[Any], /, **options: Any) -> Any:
+            if block is None:
+                return kernel(queue, as_tuple(grid), None, *args, **options)
+            if type(grid) is not tuple or type(block) is not tuple:
+                grid, block = as_tuple(grid), as_tuple(block)
+            return kernel(queue, grid, block, *args, g_times_l=True, **options)
+
+        return launch
+
+    def source(self, args: Sequence[Any], launched: Any) -> KernelSource | None:
+        program, name = self._kernel.program, self.name
+        options = str(program.get_build_info(self._queue.device, cl.program_build_info.OPTIONS))
+        self.include_dirs = folders_in([options])
+        if text := program.get_info(cl.program_info.SOURCE):
+            return KernelSource(name, text, "opencl", defines_in([options]))
+        # Built from a cached binary, which on NVIDIA's driver is PTX.
+        binary = bytes(program.get_info(cl.program_info.BINARIES)[0]).rstrip(b"\0")
+        is_ptx = b".entry" in binary and binary.isascii()
+        return KernelSource(name, binary.decode(), "ptx") if is_ptx else None
+
+
+class OpenClMark:
+    def __init__(self, event: Any, profiled: bool) -> None:
+        self._event, self._profiled = event, profiled
+
+    def done(self) -> bool:
+        return bool(self._event.command_execution_status <= cl.command_execution_status.COMPLETE)
+
+    def wait(self) -> None:
+        self._event.wait()
+
+    def seconds_since(self, earlier: "OpenClMark") -> float | None:
+        if not self._profiled:
+            return None
+        return float(self._event.profile.end - earlier._event.profile.end) / 1e9
+
+
+class OpenClStream:
+    def __init__(self, queue: Any) -> None:
+        self._queue = queue
+        self._profiled = bool(queue.properties & cl.command_queue_properties.PROFILING_ENABLE)
+
+    def pci_address(self) -> str | None:
+        return pci_address_of(self._queue.device)
+
+    def mark(self, runtime: str | None = None) -> OpenClMark | None:
+        try:
+            event = cl.enqueue_marker(self._queue)
+            self._queue.flush()
+        except cl.Error:  # the user's next call will meet the same fault
+            return None
+        return OpenClMark(event, self._profiled)
+
+    def adopt_thread(self) -> None:
+        """OpenCL keeps no state for a thread."""
+
+
 class OpenClTiming:
     def __init__(self, first: Any, last: Any) -> None:
         self._first, self._last = first, last
@@ -122,20 +191,8 @@ class OpenClLauncher:
         with _translated():
             self._queue.finish()
 
-    def name_of(self, kernel: Any) -> str:
-        return str(kernel.function_name)
-
-    def options_of(self, kernel: Any) -> str:
-        return str(kernel.program.get_build_info(self._queue.device, cl.program_build_info.OPTIONS))
-
-    def source_of(self, kernel: Any) -> KernelSource | None:
-        program, name = kernel.program, self.name_of(kernel)
-        if text := program.get_info(cl.program_info.SOURCE):
-            return KernelSource(name, text, "opencl", defines_in([self.options_of(kernel)]))
-        # Built from a cached binary, which on NVIDIA's driver is PTX.
-        binary = bytes(program.get_info(cl.program_info.BINARIES)[0]).rstrip(b"\0")
-        is_ptx = b".entry" in binary and binary.isascii()
-        return KernelSource(name, binary.decode(), "ptx") if is_ptx else None
+    def adapter(self, kernel: Any) -> UserKernel:
+        return OpenClKernel(kernel, self._queue)
 
     def hardware(self) -> Hardware:
         device = self._queue.device

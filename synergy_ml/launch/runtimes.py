@@ -3,7 +3,10 @@
 from typing import Any
 
 from synergy_ml.base.errors import InputError, SynergyError
-from synergy_ml.launch.interface import Launcher, Workbench, normal_pci_address
+from synergy_ml.launch.interface import normal_pci_address
+from synergy_ml.launch.kernels import UserKernel
+from synergy_ml.launch.launchers import Launcher, Workbench
+from synergy_ml.launch.streams import Stream, cuda_handle, packages_of
 
 _INSTALL = {
     "cuda": "install CuPy: pip install 'synergy-ml[cuda13]', or [cuda12] for CUDA 12",
@@ -11,11 +14,51 @@ _INSTALL = {
 }
 
 
+def stream_for(stream: Any) -> Stream:
+    """None stands for the CUDA stream that is current at each launch."""
+    if "pyopencl" in packages_of(stream) and hasattr(stream, "finish"):
+        from synergy_ml.launch.opencl import OpenClStream
+
+        return OpenClStream(stream)
+    from synergy_ml.launch.cuda_driver import CudaStream
+
+    return CudaStream(None if stream is None else cuda_handle(stream))
+
+
+def user_kernel(kernel: Any, stream: Any) -> UserKernel:
+    """Imports only the kernel's own runtime."""
+    packages, on_opencl = packages_of(kernel), "pyopencl" in packages_of(stream)
+    if "pyopencl" in packages and hasattr(kernel, "function_name"):
+        if not on_opencl:
+            raise InputError("An OpenCL kernel needs its command queue: sy.Queue(command_queue).")
+        from synergy_ml.launch.opencl import OpenClKernel
+
+        return OpenClKernel(kernel, stream)
+    if on_opencl:
+        raise InputError(f"A {type(kernel).__name__} cannot run on an OpenCL command queue.")
+    if "cupy" in packages and hasattr(kernel, "code") and hasattr(kernel, "name"):
+        from synergy_ml.launch.cupy import CupyKernel
+
+        return CupyKernel(kernel, stream)
+    if "numba" in packages and hasattr(kernel, "forall"):
+        from synergy_ml.launch.numba import NumbaKernel
+
+        return NumbaKernel(kernel, stream)
+    if "triton" in packages and hasattr(kernel, "warmup"):
+        from synergy_ml.launch.triton import TritonKernel
+
+        return TritonKernel(kernel, stream)
+    raise InputError(
+        f"A {type(kernel).__name__} cannot be submitted. Give a cupy.RawKernel, a pyopencl.Kernel, "
+        "or a kernel of numba.cuda.jit or triton.jit. Run other code inside `with q.phase(...)`."
+    )
+
+
 def launcher_for(kernel: Any, stream: Any = None, *, shared_bytes: int = 0) -> Launcher:
     """`stream` is the user's CuPy stream or OpenCL command queue."""
-    packages = {kind.__module__.partition(".")[0] for kind in type(kernel).__mro__}
+    packages = packages_of(kernel)
     if "cupy" in packages and hasattr(kernel, "code"):
-        from synergy_ml.launch.cuda import CupyLauncher
+        from synergy_ml.launch.cupy import CupyLauncher
 
         return CupyLauncher(stream, shared_bytes=shared_bytes)
     if "pyopencl" in packages and hasattr(kernel, "function_name"):
@@ -52,7 +95,7 @@ def workbench_on(pci_address: str | None, runtime: str | None = None) -> Workben
 
 
 def _cuda_on(address: str | None) -> Workbench:
-    from synergy_ml.launch.cuda import CupyLauncher, pci_addresses
+    from synergy_ml.launch.cupy import CupyLauncher, pci_addresses
 
     addresses = pci_addresses()
     if address not in addresses:

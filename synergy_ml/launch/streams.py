@@ -34,17 +34,6 @@ def packages_of(thing: object) -> set[str]:
     return {kind.__module__.partition(".")[0] for kind in type(thing).__mro__}
 
 
-def stream_for(stream: Any) -> Stream:
-    """None stands for the CUDA stream that is current at each launch."""
-    if "pyopencl" in packages_of(stream) and hasattr(stream, "finish"):
-        from synergy_ml.launch.opencl_marks import OpenClStream
-
-        return OpenClStream(stream)
-    from synergy_ml.launch.cuda_marks import CudaStream
-
-    return CudaStream(None if stream is None else cuda_handle(stream))
-
-
 def cuda_handle(stream: Any) -> int:
     if hasattr(stream, "__cuda_stream__"):
         return int(stream.__cuda_stream__()[1] or 0)

@@ -7,7 +7,6 @@ from synergy_ml.base.text import printable
 from synergy_ml.devices.clock_watch import ClockRecord
 from synergy_ml.devices.energy import Energy
 from synergy_ml.devices.results import Result
-from synergy_ml.report.queue import print_queue_report
 from synergy_ml.report.terminal import print_table
 
 _FIGURES = ("energy J", "+/- J", "mean W", "least W", "most W")
@@ -40,8 +39,10 @@ def print_result(result: Result, file: TextIO) -> None:
     for line in _remarks(result):
         print(printable(line), file=file)
     for report in result.queues:
+        from synergy_ml.report.runs import Report, print_report  # brings NumPy
+
         print(file=file)
-        print_queue_report(report, file)
+        print_report(Report.from_dict(report), file)
 
 
 def _number(value: float | None, absent: str = "") -> str:

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from synergy_ml.launch.interface import KernelError, Timing, Workbench
+from synergy_ml.launch.interface import KernelError, Timing
+from synergy_ml.launch.launchers import Workbench
 from synergy_ml.sweep.layouts import BLOCK, FEW_STEPS, ITERATED, Layout
 from synergy_ml.sweep.references import expected_output
 from synergy_ml.sweep.suite import FILL, Program, source_of

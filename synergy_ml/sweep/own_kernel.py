@@ -18,7 +18,8 @@ from synergy_ml.core.settings import Setting, parse_clock
 from synergy_ml.core.targets import DEFAULT_TARGET, Choice, check_slowdown, choose, parse_target
 from synergy_ml.devices.device import Device
 from synergy_ml.devices.discovery import find_gpu
-from synergy_ml.launch.interface import KernelSource, Launcher, as_dim3, scalar_arguments
+from synergy_ml.launch.interface import KernelSource, as_dim3, scalar_arguments
+from synergy_ml.launch.launchers import Launcher
 from synergy_ml.launch.runtimes import launcher_for
 from synergy_ml.sweep.plan import DEFAULT_CLOCK_COUNT
 from synergy_ml.sweep.point import DEFAULT_WINDOW_S
@@ -77,9 +78,9 @@ def sweep_kernel(
     options = _options(clocks, window_s, allow_busy)
     launcher = launcher_for(kernel, stream, shared_bytes=shared_bytes)
     launch = as_dim3(grid, "grid"), as_dim3(block, "block"), tuple(args)
-    name = storable_name(name or "") or launcher.name_of(kernel)
+    name = storable_name(name or "") or launcher.adapter(kernel).name
     gpu = _gpu_of(launcher, device)
-    hardware, source = launcher.hardware(), launcher.source_of(kernel)
+    hardware, source = launcher.hardware(), launcher.adapter(kernel).source((), None)
     shapes = [getattr(each, "shape", None) for each in args]
     work = work_digest(source, launch[:2], scalar_arguments(args), shapes, shared_bytes)
 

@@ -10,8 +10,8 @@ from typing import Protocol
 
 from synergy_ml.base.errors import SynergyError
 from synergy_ml.core.settings import Setting
-from synergy_ml.devices.device import Device, misses_clock, optional
-from synergy_ml.devices.lease import ClockLease
+from synergy_ml.devices.actuator import Actuator
+from synergy_ml.devices.device import Device, Status, misses_clock, optional
 from synergy_ml.devices.meter import Meter
 from synergy_ml.keeper.errors import BusyError
 from synergy_ml.launch.interface import Hardware, KernelError
@@ -22,7 +22,6 @@ from synergy_ml.tables.sweep_reader import HELD_CLOCK_SHARE, OPTIONAL_RANGES
 from synergy_ml.tables.sweep_writer import Row
 from synergy_ml.tables.sweeps import KernelSweep
 
-_SWITCH_PATIENCE_S = 1.0
 _WARM_UP_WINDOWS = 6
 # These stall the chip behind the clock that the driver reports.
 _HIDDEN_THROTTLING = ("hardware", "power brake")
@@ -75,13 +74,13 @@ class GpuRig:
     def __init__(
         self,
         meter: Meter,
-        lease: ClockLease,
+        actuator: Actuator,
         workloads: Mapping[str, Workload],
         *,
         window_s: float,
         allow_busy: bool,
     ) -> None:
-        self._meter, self._device, self._lease = meter, meter.device, lease
+        self._meter, self._device, self._actuator = meter, meter.device, actuator
         self._workloads, self._window_s, self._allow_busy = workloads, window_s, allow_busy
         self.default = self._setting = self._device.clocks().default
         self._visit_columns: Row = {}
@@ -105,9 +104,10 @@ class GpuRig:
     def move_to(self, setting: Setting) -> None:
         if not self._allow_busy:
             require_sole_use(self._device, own_context=True)
-        if setting == self.default or self._setting.mem_mhz != self.default.mem_mhz:
-            self._lease.reset(self._device)  # writes only if this lease has pinned the device
-        switch_s = None if setting == self.default else self._pin(setting)
+        change = self._actuator.request(None if setting == self.default else setting)
+        if not change.applied:
+            raise ClockNotAppliedError(str(change.refusal))
+        switch_s = change.end_s - change.start_s if change.setting and change.was_seen else None
         self._setting = setting
         idle_w = measure_idle_w(self._meter, self._window_s)
         self._visit_columns = {"idle_w": _rounded(idle_w), "switch_s": _rounded(switch_s)}
@@ -134,28 +134,10 @@ class GpuRig:
             "origin": "measured",
         }
 
-    def _pin(self, setting: Setting) -> float | None:
-        """The time from the request until the driver reports the clock, if it does while idle."""
-        mem_mhz = None if setting.mem_mhz == self.default.mem_mhz else setting.mem_mhz
-        change = self._lease.set(self._device, setting.core_mhz, mem_mhz)
-        if not change.applied:
-            raise ClockNotAppliedError(str(change.refusal))
-        answered_s = time.monotonic()
-        while (waited_s := time.monotonic() - answered_s) < _SWITCH_PATIENCE_S:
-            core_mhz = self._device.status().core_mhz
-            if core_mhz and not misses_clock(core_mhz, setting.core_mhz):
-                return change.switch_s + waited_s
-            time.sleep(0.001)
-        return None
-
     def _check_applied(self, point: Point) -> None:
         """A core clock that falls short is throttling. Any other miss is a lock that failed."""
-        setting = self._setting
-        wrong_core = point.core_mhz and _above(point.core_mhz, setting.core_mhz)
-        # At the default memory clock, nothing was asked of the memory.
-        asked_memory = setting.mem_mhz != self.default.mem_mhz
-        wrong_memory = point.mem_mhz and misses_clock(point.mem_mhz, setting.mem_mhz)
-        if setting != self.default and (wrong_core or (asked_memory and wrong_memory)):
+        setting, seen = self._setting, [round(mhz or 0) for mhz in (point.core_mhz, point.mem_mhz)]
+        if self._actuator.held(Status(seen[0], seen[1])) == "ignored":
             raise ClockNotAppliedError(
                 f"The driver accepted {setting} MHz, but the GPU runs at "
                 f"{point.core_mhz or 0:.0f},{point.mem_mhz or 0:.0f} MHz."

@@ -11,8 +11,8 @@ from pathlib import Path
 from synergy_ml.base.errors import InputError, SynergyError, SynergyWarning
 from synergy_ml.base.progress import Progress
 from synergy_ml.core.settings import Setting
+from synergy_ml.devices.actuator import actuator_for
 from synergy_ml.devices.device import Device
-from synergy_ml.devices.lease import ClockLease
 from synergy_ml.devices.meter import metering
 from synergy_ml.keeper.clock_table import ClockTable
 from synergy_ml.keeper.controls import read_only
@@ -54,7 +54,7 @@ class SweepOptions:
 
 
 @dataclass
-class Outcome:
+class SweepTally:
     rows_added: int = 0
     throttled_rows: int = 0
     skipped: list[str] = field(default_factory=list)
@@ -83,7 +83,7 @@ class Session:
         self.kernels = list(kernels)
         self.recorded = read_recorded(path, facts)
         self.clocks = replace(clocks, default=self.recorded.default or clocks.default)
-        self.outcome = Outcome()
+        self.outcome = SweepTally()
         self._named = [self._supported(*clock) for clock in options.clocks]
 
     def take_kernels(self, work: Mapping[str, str]) -> None:
@@ -133,9 +133,9 @@ class Session:
                 return
             raise SynergyError("No kernel could be run; the warnings above say why.")
         options = self.options
-        with metering([device]) as (meter,), ClockLease() as lease:
+        with metering([device]) as (meter,), actuator_for(device) as actuator:
             rig = GpuRig(
-                meter, lease, workloads, window_s=options.window_s, allow_busy=options.allow_busy
+                meter, actuator, workloads, window_s=options.window_s, allow_busy=options.allow_busy
             )
             progress("Warming up", 0, 1)
             rig.warm_up(self.recorded.default)

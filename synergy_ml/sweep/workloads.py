@@ -10,7 +10,8 @@ from synergy_ml.analysis.extract import analyse_source
 from synergy_ml.base.errors import SynergyError, SynergyWarning
 from synergy_ml.base.progress import Progress
 from synergy_ml.core.features import KernelFeatures
-from synergy_ml.launch.interface import KernelError, Workbench
+from synergy_ml.launch.interface import KernelError
+from synergy_ml.launch.launchers import Workbench
 from synergy_ml.sweep.checked_suite import CheckedSuite
 from synergy_ml.sweep.layouts import BLOCK, Layout, Sizes, layout_of
 from synergy_ml.sweep.point import Start

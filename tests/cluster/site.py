@@ -26,10 +26,11 @@ SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 _CLIENT = """
 import sys
 from synergy_ml.devices.discovery import find_gpu
-from synergy_ml.devices.lease import ClockLease
-lease = ClockLease()
+from synergy_ml.devices.actuator import Actuators
+actuators = Actuators()
 for name, *clocks in map(str.split, sys.stdin):
-    print(lease.set(find_gpu(name), *map(int, clocks)).refusal or "applied", flush=True)
+    change = actuators.of(find_gpu(name)).request_clock(*map(int, clocks))
+    print(change.refusal or "applied", flush=True)
 """
 
 

@@ -9,6 +9,7 @@ import pytest
 from synergy_ml.base.launcher import Rank
 from synergy_ml.cluster.meeting import Meeting
 from tests.cluster.four_ranks import measure_four_ranks
+from tests.standin.nvml import NOT_SUPPORTED
 
 SYNERGY = [sys.executable, "-m", "synergy_ml"]
 
@@ -40,13 +41,15 @@ def test_ranks_share_a_gpus_clock_and_make_one_report(standin, mpiexec):
 
 
 def test_regions_become_phases_and_a_script_may_measure_twice(standin, mpiexec, tmp_path):
+    for gpu in standin.gpus:  # a steady power integrates exactly, however late it is read
+        gpu.fail(NOT_SUPPORTED, "counter")
     program = "echo SYNERGY_BEGIN solve; sleep 0.6; echo SYNERGY_END"
     script = '"$@" --regions -o first.json -- sh -c "$0"; "$@" -o second.json -- true'
     done = mpiexec(2, "sh", "-c", script, program, *SYNERGY, "measure")
     first, second = (json.loads((tmp_path / f"{n}.json").read_text()) for n in ("first", "second"))
     (phase,) = first["phases"]
     assert (phase["name"], phase["rank_count"]) == ("solve", 2)
-    assert phase["energy_j"] == pytest.approx(600 * phase["time_s"], rel=0.25)  # not 1200 W
+    assert phase["energy_j"] == pytest.approx(600 * phase["time_s"], rel=0.01)  # not 1200 W
     assert (len(second["ranks"]), second["phases"]) == (2, [])
     assert done.stderr.count("total") == 2
     assert not list(tmp_path.glob("synergy-ml-ranks-*"))

@@ -52,17 +52,13 @@ def test_the_sites_switch_rate_and_memory_range_hold(site):
         assert "memory clocks from 1215" in refusal_of(node, node.gpus[1], 600, 810)
 
 
-def test_a_wait_for_the_dwell_can_be_given_up(site):
-    def give_up(wait_s):
-        raise InterruptedError(wait_s)
-
+def test_a_wait_for_the_dwell_can_be_left_out(site):
     with site.node() as node:
         node.start_keeper("--dwell=3600")
         gpu = node.gpus[0]
-        with closing(KeeperClient(node.state, pause=give_up)) as client:
+        with closing(KeeperClient(node.state)) as client:
             client.set("nvidia", gpu.id, 600, None)
-            with pytest.raises(InterruptedError, match=r"^3\d\d\d\."):
-                client.set("nvidia", gpu.id, 900, None)
+            assert 3500 < client.set("nvidia", gpu.id, 900, None, waits=False)[0] <= 3600
         assert [write.call for write in gpu.writes] == ["set_core", "reset_core"]
 
 

@@ -8,8 +8,8 @@ import time
 import pytest
 
 from synergy_ml.devices import nvidia
+from synergy_ml.devices.actuator import Actuators
 from synergy_ml.devices.discovery import find_gpu
-from synergy_ml.devices.lease import ClockLease
 from tests.standin import nvml
 
 LOOSELY = 0.2
@@ -147,8 +147,8 @@ def test_read_only_turns_the_write_into_a_line(standin, cli, monkeypatch):
 
 
 def test_a_held_gpu_stops_run_before_the_command(standin, cli, tmp_path):
-    with ClockLease() as lease:
-        lease.set(find_gpu(1), 600)
+    with Actuators() as actuators:
+        actuators.of(find_gpu(1)).request_clock(600)
         outcome = cli("run", "--clock", "900", "touch", tmp_path / "ran")
         assert [gpu.locked_core_mhz for gpu in standin.gpus] == [0, 600]
     assert outcome.status == 125

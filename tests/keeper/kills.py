@@ -15,13 +15,13 @@ from tests.standin.fixtures import wait_for
 SWITCHER = """
 import ctypes, itertools, os, sys, time
 from synergy_ml.devices.discovery import find_gpu
-from synergy_ml.devices.lease import ClockLease
+from synergy_ml.devices.actuator import Actuators
 
 gpu = find_gpu(0)
 print("ready", flush=True)
-with ClockLease() as lease:
+with Actuators() as actuators:
     for turn, core_mhz in enumerate(itertools.cycle([900, 600])):
-        assert lease.set(gpu, core_mhz, 810 if turn % 3 else None).applied
+        assert actuators.of(gpu).request_clock(core_mhz, 810 if turn % 3 else None).applied
         if turn == 0 and sys.argv[1] == "fork" and ctypes.CDLL(None).fork() == 0:
             print(os.getpid(), flush=True)
             os.setsid()

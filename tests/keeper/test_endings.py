@@ -12,9 +12,9 @@ from tests.standin.fixtures import keeper_of, wait_for
 
 HOLDER = """
 from synergy_ml.devices.discovery import find_gpu
-from synergy_ml.devices.lease import ClockLease
-lease = ClockLease()
-assert lease.set(find_gpu(0), 900, 810).applied
+from synergy_ml.devices.actuator import Actuators
+actuators = Actuators()
+assert actuators.of(find_gpu(0)).request_clock(900, 810).applied
 """
 
 

@@ -3,8 +3,8 @@
 import pytest
 
 from synergy_ml.core.settings import Setting
+from synergy_ml.devices.actuator import actuator_for
 from synergy_ml.devices.discovery import find_gpu
-from synergy_ml.devices.lease import least_dwell_s
 from synergy_ml.keeper.limits import LEAST_DWELL_S, Limits, site_limits
 from synergy_ml.keeper.state import StateFolder
 
@@ -26,7 +26,7 @@ def test_a_gpu_offers_the_allowed_clocks_and_its_default(standin, service):
     allowed = [Setting(mhz, 1215) for mhz in (*range(600, 901, 15), 1410)]
     assert list(gpu.clocks().settings) == allowed
     assert len(gpu.clocks().whole.settings) == 81 * 2
-    assert least_dwell_s(gpu) == 2.0
+    assert actuator_for(gpu).dwell_s == 2.0
 
 
 @pytest.mark.parametrize(
@@ -50,7 +50,7 @@ def test_limits_of_version_1_are_read(service):
 def test_limits_end_with_their_service(standin, service):
     (service.path / "keeper.sock").unlink()
     gpu = find_gpu(standin.gpus[0].id)
-    assert (gpu.clocks().site_rule, least_dwell_s(gpu)) == (None, LEAST_DWELL_S)
+    assert (gpu.clocks().site_rule, actuator_for(gpu).dwell_s) == (None, LEAST_DWELL_S)
 
 
 @pytest.mark.parametrize(("old", "new"), [("{", ""), ("dwell_s", "x"), (",900", ""), ("2.0", "[]")])

@@ -49,7 +49,7 @@ def test_a_grid_counts_blocks_and_repeats_lie_between_the_events(opencl):
 
 @pytest.mark.opencl
 def test_a_kernel_tells_its_name_source_and_macros(opencl):
-    source = launcher_for(opencl[2]).source_of(opencl[2])
+    source = launcher_for(opencl[2]).adapter(opencl[2]).source((), None)
     assert (source.name, source.language, source.defines) == ("count", "opencl", ("FACTOR=2",))
     assert COUNTING in source.text
 
@@ -76,7 +76,7 @@ def test_a_block_too_large_is_the_kernels_fault(opencl):
 
 @pytest.mark.opencl
 def test_a_device_is_never_guessed(monkeypatch):
-    monkeypatch.setitem(sys.modules, "synergy_ml.launch.cuda", None)
+    monkeypatch.setitem(sys.modules, "synergy_ml.launch.cupy", None)
     with pytest.raises(SynergyError, match=r"install CuPy.*no device at 0000:fe:00.0.*opencl:N"):
         workbench_on("00000000:FE:00.0")
     with pytest.raises(InputError, match="no OpenCL device 99"):

@@ -1,7 +1,7 @@
 import pytest
 
 from synergy_ml.modeling.training import train
-from synergy_ml.runtime.queue import learned, switcher
+from synergy_ml.sources import learned
 from tests.modeling import made_up_gpu
 from tests.standin.fixtures import *  # noqa: F403
 
@@ -22,7 +22,6 @@ def model(tmp_path_factory):
 def gpu(standin, tmp_path, monkeypatch):
     """The stand-in's second GPU, with a quick sensor, and nothing learned about it."""
     monkeypatch.setattr(learned, "cache_dir", lambda: tmp_path)
-    monkeypatch.setattr(switcher, "_PATIENCE_S", 60.0)  # a busy machine starts the keeper slowly
     for each in standin.gpus:
         each.step_s = 0.02
     return standin.gpus[1]

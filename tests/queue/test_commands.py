@@ -17,8 +17,8 @@ from synergy_ml.commands.verification import paired_change
 from synergy_ml.core.plans import read_plan, write_plan
 from synergy_ml.core.targets import choose, parse_target
 from synergy_ml.devices.discovery import find_gpu
+from synergy_ml.governor.plans import best_single_clock
 from synergy_ml.modeling.prediction import plan_of
-from synergy_ml.runtime.queue.plan_use import best_single_clock
 from tests.queue.opencl_rig import SOURCE, Rig, sets
 from tests.standin import nvml
 from tests.standin.fixtures import wait_for
@@ -61,10 +61,10 @@ def test_the_single_clock_weighs_entries_by_their_time(gpu, plan, tmp_path):
         entries = replace(thrifty, time_s=time_s), replace(fast, name="fast", time_s=1.0)
         write_plan(tmp_path / f"{time_s}.json", replace(stored, entries=entries))
     rare, usual = (
-        best_single_clock(read_plan(tmp_path / f"{time_s}.json"), find_gpu(1))
+        best_single_clock(read_plan(tmp_path / f"{time_s}.json"), find_gpu(1).clocks(), 1410)
         for time_s in (1e-3, 1e3)
     )
-    assert (rare, usual) == (fast.choice.setting, thrifty.choice.setting)
+    assert (rare, usual) == (None, thrifty.choice.setting)
 
 
 def test_run_warns_of_a_source_file_that_has_changed(gpu, cli, plan, tmp_path):
@@ -190,7 +190,7 @@ def test_verify_refuses_any_clock_but_the_default_where_none_can_be_set(
     for choice in (["--clock", 705], ["--plan", plan]):
         assert cli("verify", "--device", 1, *choice, "--", "touch", tmp_path / "ran").status == 2
     assert not (tmp_path / "ran").exists()
-    outcome = cli("verify", "--device", 1, "--clock", 1410, "--pairs", 2, "--", "sleep", 0.05)
+    outcome = cli("verify", "--device", 1, "--clock", "default", "--pairs", 2, "--", "sleep", 0.05)
     assert "compared with itself" in outcome.stdout
 
 

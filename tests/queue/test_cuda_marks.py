@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import synergy_ml as sy
-from synergy_ml.launch import cuda_marks
-from tests.standin.nvml import compile_library
+from synergy_ml.launch import cuda_driver
+from tests.standin.nvml import NOT_SUPPORTED, compile_library
 
 
 @pytest.fixture
@@ -19,8 +19,8 @@ def driver(gpu, tmp_path, monkeypatch):
         str(compile_library(Path(__file__).with_name("cuda.c"), tmp_path / "c.so"))
     )
     library.standin_launch.argtypes = [ctypes.c_double]
-    monkeypatch.setattr(cuda_marks, "_loaded_driver", lambda: library)
-    monkeypatch.setattr(cuda_marks, "_spare_events", {})
+    monkeypatch.setattr(cuda_driver, "_loaded_driver", lambda: library)
+    monkeypatch.setattr(cuda_driver, "_spare_events", {})
     stream = types.SimpleNamespace(ptr=77)
     cuda = types.SimpleNamespace(get_current_stream=lambda: stream)
     monkeypatch.setitem(sys.modules, "cupy", types.SimpleNamespace(cuda=cuda, __file__=__file__))
@@ -38,6 +38,7 @@ def variable(driver, name):
 
 
 def test_launches_are_sampled_on_the_current_stream_of_the_current_device(gpu, driver):
+    gpu.fail(NOT_SUPPORTED, "counter")  # a steady power integrates exactly, however late it is read
     short, long = kernel(driver, "short", 2e-5), kernel(driver, "long", 0.3)
     with sy.Queue() as queue:
         driver.standin_pause()
@@ -56,7 +57,7 @@ def test_launches_are_sampled_on_the_current_stream_of_the_current_device(gpu, d
     assert first["time_s"] == pytest.approx(0.3, rel=0.001)
     assert second["launches"] == 20_000
     assert second["timed"] < 1000
-    assert 150 < second["energy_j"] / second["time_s"] < 600
+    assert second["energy_j"] == pytest.approx(300 * second["time_s"], rel=0.01)
 
 
 def test_no_mark_goes_into_a_graph_that_is_being_captured(driver):
@@ -69,6 +70,6 @@ def test_no_mark_goes_into_a_graph_that_is_being_captured(driver):
 
 def test_a_kernel_that_takes_no_attribute_can_have_a_target(driver):
     marked = sy.target("PL_25")(kernel(driver, "marked", 0))
-    with pytest.warns(sy.SynergyWarning, match="No model"), sy.Queue() as queue:
+    with sy.Queue() as queue:
         queue.submit(marked, 1, 1)
     assert queue.report().to_dict()["kernels"][0]["target"] == "PL_25"

@@ -14,7 +14,7 @@ import pytest
 
 import synergy_ml as sy
 from synergy_ml.analysis import extract
-from synergy_ml.devices.lease import ClockLease
+from synergy_ml.devices.actuator import Actuator
 from tests.queue.opencl_rig import Rig, sets
 from tests.standin import nvml
 from tests.standin.fixtures import keeper_of, wait_for
@@ -56,25 +56,28 @@ def test_a_pragmas_target_is_applied_reported_and_restored(standin, gpu, rig, mo
 def test_a_clock_waits_for_earlier_work_while_submit_does_not(gpu, rig):
     with sy.Queue(rig.commands, device=1) as queue:
         release = rig.hold()
-        queue.submit(*rig.copying(), core_mhz=1410)
+        queue.submit(*rig.spinning(0))
         event = queue.submit(*rig.spinning(0.2), core_mhz=705)
         time.sleep(0.4)
         assert not gpu.writes
         release()
         event.native.wait()
         wait_for(lambda: sets(gpu) == [705])
-    assert rows(queue)["copy"]["clocks"][0]["core_mhz"] == 1410
+    assert queue.report().kernels[0].clocks[0].core_mhz == 1410
 
 
 def test_on_an_idle_stream_a_named_clock_is_set_before_the_launch(gpu, rig, monkeypatch):
-    monkeypatch.setattr("synergy_ml.runtime.queue.lane._IDLE_CHECK_S", 60)
-    apply = ClockLease.set  # a switch that outlasts an idle queue's patience
-    monkeypatch.setattr(ClockLease, "set", lambda *asked: time.sleep(0.8) or apply(*asked))
+    monkeypatch.setattr("synergy_ml.sources.queue.recorder._IDLE_CHECK_S", 60)
+    apply = Actuator.request  # a switch that outlasts an idle queue's patience
+    monkeypatch.setattr(Actuator, "request", lambda *a, **k: time.sleep(0.8) or apply(*a, **k))
     queue = sy.Queue(rig.commands, device=1, core_mhz=1000, mem_mhz=810)
     with queue:
         with pytest.warns(sy.SynergyWarning, match="the nearest is 1005,810"):
             queue.submit(*rig.spinning(0.001))
-        assert sets(gpu) == [1005]
+        assert [(w.call, w.core_mhz or w.mem_mhz) for w in gpu.writes[:2]] == [
+            ("set_memory", 810),
+            ("set_core", 1005),
+        ]
         wait_for(lambda: not gpu.pinned)  # an idle queue lets go
     assert rows(queue)["spin"]["clocks"][0]["mem_mhz"] == 810
 
@@ -95,6 +98,9 @@ def test_the_call_beats_the_decorator_and_pragma_which_beat_the_queue(gpu, rig, 
 @pytest.mark.parametrize("profiling", [True, False])
 def test_long_kernels_are_measured_and_short_ones_estimated(gpu, profiling):
     rig = Rig(profiling=profiling)
+    gpu.fail(
+        nvml.NOT_SUPPORTED, "counter"
+    )  # a steady power integrates exactly, however late it is read
     with sy.Queue(rig.commands, device=1) as queue:
         events = [queue.submit(*rig.spinning(0.25)) for _ in range(2)]
         measured = queue.kernel_energy(events[1])
@@ -102,10 +108,9 @@ def test_long_kernels_are_measured_and_short_ones_estimated(gpu, profiling):
         events = [queue.submit(*short) for _ in range(99)]
         estimates = [queue.kernel_energy(event) for event in events[::7]]
         whole = queue.device_energy()
-    assert measured.method == whole.method == "counter"
-    for each in (measured, whole):
-        assert abs(each.energy_j - 300 * each.time_s) < 30 * each.time_s + each.uncertainty_j
-    assert all(100 < each.mean_power_w < 900 for each in estimates)
+    assert measured.method == whole.method == "power"
+    for each in (measured, whole, *estimates):
+        assert each.mean_power_w == pytest.approx(300, rel=0.01)
     assert min(estimates, key=lambda each: each.time_s).method == "estimate"
 
 
@@ -145,7 +150,9 @@ def test_changing_arguments_cost_few_analyses_and_no_memory(gpu, rig, model, mon
         launch(4000)
         time.sleep(0.3)
         # Not the meter's history, which grows with the time that this takes, up to its own bound.
-        held = tracemalloc.take_snapshot().filter_traces([tracemalloc.Filter(True, "*/runtime/*")])
+        held = tracemalloc.take_snapshot().filter_traces(
+            [tracemalloc.Filter(True, f"*/{name}/*") for name in ("sources", "governor")]
+        )
         tracemalloc.stop()
     assert len(calls) <= 6
     assert calls[1]["args"] == {1: 1}
@@ -189,7 +196,6 @@ def test_a_keeper_that_is_killed_is_replaced(standin, gpu, rig):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"device": 1}, "No model knows the device"),
         ({"device": 1, "model": "missing"}, "no such model"),
         ({"device": 1, "model": 3}, "The model failed"),
         ({}, "No GPU is known"),
@@ -207,13 +213,13 @@ def test_a_missing_model_or_device_is_one_warning(gpu, rig, options, words):
     assert not gpu.writes
 
 
-def test_a_kernel_that_cannot_be_analysed_runs_at_the_default(gpu, rig, model, monkeypatch):
+def test_a_kernel_that_cannot_be_analysed_is_learned_by_measuring(gpu, rig, model, monkeypatch):
     monkeypatch.setattr(extract, "analyse_source", lambda *a, **k: 1 / 0)
     with sy.Queue(rig.commands, device=1, model=model, target="MIN_ENERGY") as queue:
         with pytest.warns(sy.SynergyWarning, match="spin cannot be analysed"):
-            queue.submit(*rig.spinning(0.1))
-        queue.submit(*rig.spinning(0.2))
-    assert (rig.spins(), gpu.writes) == (2, [])
+            queue.submit(*rig.spinning(0.05))
+        wait_for(lambda: queue.submit(*rig.spinning(0.05)).wait() or gpu.pinned)
+    assert rows(queue)["spin"]["basis"] == "probed"
 
 
 def test_a_kernel_from_a_cached_binary_is_warned_of_with_the_remedy(gpu, rig, model):
@@ -234,14 +240,13 @@ def test_a_model_that_fails_is_one_warning(gpu, rig, model, monkeypatch):
     assert (rig.spins(), rows(queue)["copy"]["basis"]) == (1, "default")
 
 
-def test_a_clock_that_something_else_set_is_named_and_not_learned_as_the_default(gpu, rig, model):
-    gpu.locked_core_mhz = 705
+def test_untouched_is_labelled_by_the_clock_that_was_seen(gpu, rig, model):
+    gpu.cap_mhz = 705
     with sy.Queue(rig.commands, device=1, model=model, target="MAX_PERF") as queue:
-        with queue.phase("wait"):
-            wait_for(lambda: "seen at 705 MHz" in str(queue.report()))
-        for _ in range(12):
-            queue.submit(*rig.spinning(0.05)).wait()
-    assert not rows(queue)["spin"]["probed"]
+        queue.submit(*rig.spinning(0.2))
+    (row,) = queue.report().kernels
+    assert [(each.core_mhz, each.untouched) for each in row.clocks] == [(705, True)]
+    assert (row.choice.core_mhz, gpu.writes) == (705, [])
 
 
 def test_a_failing_sensor_gives_unknown_energy_and_one_warning(gpu, rig):
@@ -356,7 +361,7 @@ def test_a_kernel_is_analysed_with_its_headers_and_takes_arrays_as_sizes(gpu, ri
     kernel = rig.cl.Kernel(rig.cl.Program(rig.context, text).build(["-I", str(tmp_path)]), "f")
     with sy.Queue(rig.commands, device=1, model=model, target="MIN_EDP") as queue:
         queue.submit(kernel, np.array([2]), np.array([1]), [rig.out])
-    assert (rows(queue)["f"]["basis"], rig.spins()) == ("static", 1)
+    assert (queue.report().kernels[0].launches, rig.spins()) == (1, 1)  # and no warning
 
 
 def test_a_misspelt_pragma_fails_even_if_overruled_but_not_in_a_comment(gpu, rig, monkeypatch):

@@ -48,10 +48,10 @@ def keeper_of(folder):
 
 
 @contextmanager
-def installed(library, folder, patch):
+def installed(library, folder, patch, gpus=2, virtual_s=0.0):
     """Makes the stand-in the NVML of this process and of those that it starts."""
     pynvml = nvml.library()
-    machine = StandIn(library, folder / "nvml-state")
+    machine = StandIn(library, folder / "nvml-state", gpus, virtual_s)
     machine.state_folder = StateFolder(folder / "keeper")
     for name in _CLEARED.split():
         patch.delenv(name, raising=False)
@@ -67,7 +67,8 @@ def installed(library, folder, patch):
     patch.setattr(pynvml, "_nvmlGetFunctionPointer_cache", {})
     # No test changes a clock before these have shown that only the stand-in can be reached.
     assert hasattr(pynvml.nvmlLib, "standin_advance")
-    subprocess.run([sys.executable, "-S", "-c", PROOF], check=True)
+    if not virtual_s:  # where no other process takes part
+        subprocess.run([sys.executable, "-S", "-c", PROOF], check=True)
     pynvml.nvmlInit()
     try:
         yield machine

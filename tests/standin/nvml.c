@@ -1,5 +1,6 @@
 /* A stand-in for libnvidia-ml.so.1. Its state lives in the file that STANDIN_NVML names, which
- * every process maps; nvml.py has the same layout. -DOLD_DRIVER leaves out the newer symbols. */
+ * every process maps; nvml.py has the same layout. gpu.h says how its GPUs respond.
+ * -DOLD_DRIVER leaves out the newer symbols. */
 #include <fcntl.h>
 #include <pthread.h>
 #include <stdint.h>
@@ -10,27 +11,13 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "gpu.h"
+
 enum { OK, INVALID = 2, UNSUPPORTED = 3, NO_PERMISSION = 4 };
 enum { NOT_FOUND = 6, TOO_SMALL = 7, NO_DRIVER = 9 };
-enum { GPUS = 8, LOGGED = 256 };
-enum { ANY, HANDLE, COUNTER, POWER, INSTANT, CLOCK_LIST, DEFAULT_CLOCK, GPM, SET_CORE, SET_MEMORY,
-       SET_APPLICATION, RESET_CORE, RESET_MEMORY, RESET_APPLICATION, CALLS };
+enum { GPUS = 8 };
 
-typedef struct { int64_t call, core_mhz, mem_mhz, pid; double time_s; } Write;
-
-typedef struct {
-    char uuid[96], name[96], mig_uuid[96];
-    int64_t bus, lowest_mhz, highest_mhz, mhz_step, default_mhz, memories_mhz[2];
-    int64_t locked_core_mhz, locked_mem_mhz, application_core_mhz, application_mem_mhz;
-    int64_t cap_mhz, temperature_c, other_pid, application_clocks_open, has_restriction, needs_root;
-    int64_t faults[CALLS];
-    double idle_w, dynamic_w, load, dram_active, step_s, read_s, write_s, power_scale;
-    double true_j, true_at_s, shown_j, counter_offset_j;
-    int64_t counter_reads, write_count;
-    Write writes[LOGGED];
-} Gpu;
-
-typedef struct { int64_t count; Gpu gpus[GPUS]; } State;
+typedef struct { int64_t count; double virtual_s; Gpu gpus[GPUS]; } State;
 
 static State *state;
 static int state_file = -1;
@@ -46,43 +33,50 @@ static pthread_mutex_t threads = PTHREAD_MUTEX_INITIALIZER;
 
 static double now_s(void) {
     struct timespec time;
+    if (state->virtual_s) return state->virtual_s;
     clock_gettime(CLOCK_MONOTONIC, &time);
     return time.tv_sec + time.tv_nsec / 1e9;
 }
 
 /* lockf, because a killed process must not keep the lock. */
-static void lock(void) { pthread_mutex_lock(&threads); while (lockf(state_file, F_LOCK, 0)) {} }
-static void unlock(void) { while (lockf(state_file, F_ULOCK, 0)) {} pthread_mutex_unlock(&threads); }
+static void lock(void) {
+    pthread_mutex_lock(&threads);
+    while (!state->virtual_s && lockf(state_file, F_LOCK, 0)) {}
+}
+
+static void unlock(void) {
+    while (!state->virtual_s && lockf(state_file, F_ULOCK, 0)) {}
+    pthread_mutex_unlock(&threads);
+}
+
 static void free_in_child(void) { pthread_mutex_init(&threads, NULL); }
 __attribute__((constructor)) static void start(void) { pthread_atfork(NULL, NULL, free_in_child); }
 
-static int64_t wanted_mhz(Gpu *gpu) {
-    return gpu->locked_core_mhz ?: gpu->application_core_mhz ?: gpu->default_mhz;
-}
-static int is_capped(Gpu *gpu) { return gpu->cap_mhz && gpu->cap_mhz < wanted_mhz(gpu); }
-static int64_t core_mhz(Gpu *gpu) { return is_capped(gpu) ? gpu->cap_mhz : wanted_mhz(gpu); }
-static int64_t mem_mhz(Gpu *gpu) {
-    return gpu->locked_mem_mhz ?: gpu->application_mem_mhz ?: gpu->memories_mhz[0];
-}
-
-/* Static power, plus V^2 f with a voltage that is flat up to 60% of the highest clock. */
-double standin_power_w(Gpu *gpu) {
-    double f = (double)core_mhz(gpu) / gpu->highest_mhz, v = f < 0.6 ? 0.7 : 0.25 + 0.75 * f;
-    double memory = (double)mem_mhz(gpu) / gpu->memories_mhz[0];
-    return gpu->idle_w * (0.75 + 0.25 * memory) + gpu->load * gpu->dynamic_w * v * v * f;
-}
-
-/* Brings the energy up to date, and returns it. Called before anything changes the power. */
+/* Brings the GPU up to date, and returns its energy. Called before anything changes its power. */
 double standin_advance(Gpu *gpu) {
     lock();
-    double now = now_s(), power_w = standin_power_w(gpu);
-    double stepped_s = gpu->step_s ? (int64_t)(now / gpu->step_s) * gpu->step_s : now;
-    if (stepped_s > gpu->true_at_s)
-        gpu->shown_j = gpu->true_j + power_w * (stepped_s - gpu->true_at_s);
-    double true_j = gpu->true_j += power_w * (now - gpu->true_at_s);
-    gpu->true_at_s = now;
+    advance(gpu, now_s());
+    double true_j = gpu->true_j;
     unlock();
     return true_j;
+}
+
+double standin_power_w(Gpu *gpu) { return standin_advance(gpu), power_w(gpu); }
+
+/* Queues work that would take the untouched GPU so long. Returns the time left at this clock. */
+double standin_launch(Gpu *gpu, double seconds) {
+    lock();
+    advance(gpu, now_s());
+    gpu->work_left_s += seconds;
+    double left_s = gpu->work_left_s * slowdown(gpu);
+    unlock();
+    return left_s;
+}
+
+/* The same, and waits for it in real time. */
+void standin_work(Gpu *gpu, double seconds) {
+    for (double left_s; (left_s = standin_launch(gpu, seconds)) > 0; seconds = 0)
+        usleep(left_s < 0.004 ? left_s * 1e6 : 2000);
 }
 
 void standin_set_load(Gpu *gpu, double load) {
@@ -93,6 +87,7 @@ void standin_set_load(Gpu *gpu, double load) {
 int standin_open(const char *path) {
     if (!path) return NO_DRIVER;
     if (!strcmp(path, state_path)) return OK;
+    if (state_file >= 0) close(state_file);
     if ((state_file = open(path, O_RDWR | O_CLOEXEC)) < 0) return NO_DRIVER;
     state = mmap(NULL, sizeof *state, PROT_READ | PROT_WRITE, MAP_SHARED, state_file, 0);
     snprintf(state_path, sizeof state_path, "%s", path);
@@ -191,15 +186,47 @@ int nvmlDeviceGetDefaultApplicationsClock(Gpu *gpu, unsigned type, unsigned *mhz
 
 int nvmlDeviceGetClockInfo(Gpu *gpu, unsigned type, unsigned *mhz) {
     CHECK(gpu, ANY);
+    standin_advance(gpu);
     *mhz = type == 2 ? mem_mhz(gpu) : core_mhz(gpu);
     return OK;
 }
 
 int nvmlDeviceGetCurrentClocksThrottleReasons(Gpu *gpu, uint64_t *reasons) {
     CHECK(gpu, ANY);
-    *reasons = (gpu->load ? 0 : 1) | (wanted_mhz(gpu) != gpu->default_mhz ? 2 : 0)
-               | (is_capped(gpu) ? 4 : 0);
+    standin_advance(gpu);
+    *reasons = (is_loaded(gpu) ? 0 : 1) | (asked_mhz(gpu) ? 2 : 0)
+               | (core_mhz(gpu) < wanted_mhz(gpu) ? 4 : 0);
     return OK;
+}
+
+/* Whole percent, over the last full period. Memory reads higher than the share of bandwidth. */
+int nvmlDeviceGetUtilizationRates(Gpu *gpu, unsigned *busy_and_memory) {
+    CHECK(gpu, UTILIZATION);
+    standin_advance(gpu);
+    busy_and_memory[0] = lround(100 * gpu->shown_busy);
+    busy_and_memory[1] = lround(100 * fmin(1.28 * gpu->shown_dram, 1));
+    return OK;
+}
+
+int nvmlDeviceGetPowerManagementLimit(Gpu *gpu, unsigned *milliwatts) {
+    CHECK(gpu, POWER_LIMIT);
+    *milliwatts = lround(gpu->limit_w * 1000);
+    return OK;
+}
+
+int nvmlDeviceGetEnforcedPowerLimit(Gpu *gpu, unsigned *milliwatts) {
+    return nvmlDeviceGetPowerManagementLimit(gpu, milliwatts);
+}
+
+int nvmlDeviceGetPowerManagementDefaultLimit(Gpu *gpu, unsigned *milliwatts) {
+    CHECK(gpu, POWER_LIMIT);
+    *milliwatts = gpu->greatest_limit_w * 1000;
+    return OK;
+}
+
+int nvmlDeviceGetPowerManagementLimitConstraints(Gpu *gpu, unsigned *least, unsigned *greatest) {
+    *least = gpu->least_limit_w * 1000;
+    return nvmlDeviceGetPowerManagementDefaultLimit(gpu, greatest);
 }
 
 int nvmlDeviceGetTemperature(Gpu *gpu, unsigned sensor, unsigned *celsius) {
@@ -232,8 +259,21 @@ static int attempt(Gpu *gpu, int call, unsigned core, unsigned memory) {
     CHECK(gpu, call);
     int is_open = gpu->application_clocks_open && (call == SET_APPLICATION || call == RESET_APPLICATION);
     if (gpu->needs_root && geteuid() && !is_open) return NO_PERMISSION;
-    if (core && (core < gpu->lowest_mhz || core > gpu->highest_mhz)) return INVALID;
-    return memory && !has_memory_clock(gpu, memory) ? INVALID : OK;
+    if (call == SET_LIMIT && (core < gpu->least_limit_w || core > gpu->greatest_limit_w))
+        return INVALID;
+    if (call != SET_LIMIT && core && (core < gpu->lowest_mhz || core > gpu->highest_mhz))
+        return INVALID;
+    if (memory && !has_memory_clock(gpu, memory)) return INVALID;
+    standin_advance(gpu);
+    begin_switch(gpu);
+    return OK;
+}
+
+/* The log holds its watts in the place of the core clock. */
+int nvmlDeviceSetPowerManagementLimit(Gpu *gpu, unsigned milliwatts) {
+    int status = attempt(gpu, SET_LIMIT, milliwatts / 1000, 0);
+    if (!status) gpu->limit_w = milliwatts / 1000.0;
+    return status;
 }
 
 int nvmlDeviceSetApplicationsClocks(Gpu *gpu, unsigned memory, unsigned core) {
@@ -312,22 +352,34 @@ int nvmlDeviceGetDeviceHandleFromMigDeviceHandle(Gpu *slice, Gpu **gpu) {
     return slice == *gpu ? INVALID : OK;
 }
 
-typedef struct { double time_s, dram_active; } Sample;
-typedef struct { unsigned version, count; Sample *before, *after; unsigned id, status; double value; } Query;
+typedef struct { double time_s, busy_s, dram_s; } Sample;
+typedef struct { unsigned id, status; double value; char *names[3]; } Metric;
+typedef struct { unsigned version, count; Sample *before, *after; Metric metrics[]; } Query;
+enum { GRAPHICS_UTIL = 1, SM_UTIL = 2, DRAM_BW_UTIL = 10 };
 
 int nvmlGpmSampleAlloc(Sample **sample) { *sample = calloc(1, sizeof **sample); return OK; }
 int nvmlGpmSampleFree(Sample *sample) { free(sample); return OK; }
 
 int nvmlGpmSampleGet(Gpu *gpu, Sample *sample) {
     CHECK(gpu, GPM);
-    *sample = (Sample){now_s(), gpu->dram_active};
+    lock();
+    advance(gpu, now_s());
+    *sample = (Sample){gpu->true_at_s, gpu->busy_s, gpu->dram_s};
+    unlock();
     return OK;
 }
 
 int nvmlGpmMetricsGet(Query *query) {
-    if (query->version != 1 || query->count != 1 || query->id != 10) return INVALID;
-    query->status = query->after->time_s > query->before->time_s ? OK : INVALID;
-    query->value = query->after->dram_active * 100;
+    if (query->version != 1) return INVALID;
+    Sample *before = query->before, *after = query->after;
+    double span_s = after->time_s - before->time_s;
+    for (Metric *metric = query->metrics; metric < query->metrics + query->count; metric++) {
+        int is_dram = metric->id == DRAM_BW_UTIL;
+        int is_known = is_dram || metric->id == GRAPHICS_UTIL || metric->id == SM_UTIL;
+        metric->status = !is_known ? UNSUPPORTED : span_s > 0 ? OK : INVALID;
+        double active_s = is_dram ? after->dram_s - before->dram_s : after->busy_s - before->busy_s;
+        metric->value = fmin(100 * active_s / span_s, 100);
+    }
     return OK;
 }
 #endif

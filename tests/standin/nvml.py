@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 NOT_SUPPORTED, NO_PERMISSION, GPU_IS_LOST, DEPRECATED, NOT_READY, UNKNOWN = 3, 4, 15, 26, 27, 999
 
-SETS = ("set_core", "set_memory", "set_application")
+SETS = ("set_core", "set_memory", "set_application", "set_limit")
 RESETS = ("reset_core", "reset_memory", "reset_application")
 CALLS = ("any", "handle", "counter", "power", "instant", "clock_list", "default_clock", "gpm")
-CALLS += SETS + RESETS
-_LOGGED = 256
+CALLS += ("utilization", "power_limit", *SETS, *RESETS)
+_LOGGED, _CURVE_POINTS = 256, 256
 
 
 def _fields(kind, names):
@@ -49,6 +49,12 @@ class Gpu(ctypes.Structure):
         *_fields(c_double, "true_j true_at_s shown_j counter_offset_j"),
         *_fields(c_int64, "counter_reads write_count"),
         ("log", _Write * _LOGGED),
+        *_fields(c_int64, "boost_mhz curve_points switch_stalls seed earlier_mhz"),
+        *_fields(c_double * _CURVE_POINTS, "curve_mhz curve_time curve_w"),
+        *_fields(c_double, "limit_w least_limit_w greatest_limit_w switch_s power_noise"),
+        *_fields(c_double, "utilization_period_s switched_s work_left_s busy_s dram_s"),
+        *_fields(c_double, "untouched_s untouched_j shown_busy shown_dram"),
+        *_fields(c_double, "period_busy_s period_dram_s worked_s"),
     )
 
     @property
@@ -78,6 +84,22 @@ class Gpu(ctypes.Structure):
         self.energy_j()
         self.load = load
 
+    def follow(self, load):
+        """From now on it is busy only with launched work, which responds as this `Load` says."""
+        self.energy_j()
+        count = len(load.core_mhz)
+        self.curve_mhz[:count], self.curve_w[:count] = list(load.core_mhz), list(load.power_w)
+        self.curve_time[:count] = list(load.time_s)
+        self.curve_points, self.dram_active = count, load.dram_active
+
+    def launch(self, seconds):
+        """Queues work of so many untouched seconds. Returns the time left at the present clock."""
+        return self.library.standin_launch(ctypes.byref(self), c_double(seconds))
+
+    def work(self, seconds):
+        """The same, and waits for it in real time."""
+        self.library.standin_work(ctypes.byref(self), c_double(seconds))
+
     def fail(self, status, *calls):
         """From now on these calls, or all, answer `status`. 0 mends them."""
         for call in calls or ("any",):
@@ -85,12 +107,12 @@ class Gpu(ctypes.Structure):
 
 
 class _State(ctypes.Structure):
-    _fields_ = (("count", c_int64), ("gpus", Gpu * 8))
+    _fields_ = (("count", c_int64), ("virtual_s", c_double), ("gpus", Gpu * 8))
 
 
 def compile_library(source, library, *flags):
     library.parent.mkdir(parents=True, exist_ok=True)
-    command = ["gcc", "-shared", "-fPIC", "-Wall", "-Werror", *flags, "-o", library, source]
+    command = ["gcc", "-shared", "-fPIC", "-Wall", "-Werror", *flags, "-o", library, source, "-lm"]
     subprocess.run(command, check=True)
     return library
 
@@ -104,10 +126,11 @@ def build(folder, *, old_driver=False):
 class StandIn:
     """Busy GPUs of 210 to 1410 MHz in steps of 15, which draw 300 W at their default, 1410,1215."""
 
-    def __init__(self, library_path, state_path, count=2):
+    def __init__(self, library_path, state_path, count=2, virtual_s=0.0):
         self.library_path = library_path
         self.library = ctypes.CDLL(str(library_path))
-        self.library.standin_power_w.restype = self.library.standin_advance.restype = c_double
+        for name in ("standin_power_w", "standin_advance", "standin_launch"):
+            getattr(self.library, name).restype = c_double
         self.environment = {
             "STANDIN_NVML": str(state_path),
             "LD_LIBRARY_PATH": str(library_path.parent),
@@ -116,9 +139,14 @@ class StandIn:
         with state_path.open("r+b") as file:
             self._state = _State.from_buffer(mmap.mmap(file.fileno(), 0))
         assert self.library.standin_open(bytes(state_path)) == 0
+        self.set_time(virtual_s)
         self.gpus = []
         for _ in range(count):
             self.add_gpu()
+
+    def set_time(self, now_s):
+        """Unless it is 0, time is virtual: it stands at what it was last set to."""
+        self._state.virtual_s = now_s
 
     def add_gpu(self):
         index = len(self.gpus)
@@ -129,7 +157,13 @@ class StandIn:
         gpu.lowest_mhz, gpu.highest_mhz, gpu.mhz_step, gpu.default_mhz = 210, 1410, 15, 1410
         gpu.memories_mhz[:] = 1215, 810
         gpu.idle_w, gpu.dynamic_w, gpu.load, gpu.power_scale, gpu.dram_active = 60, 240, 1, 1, 0.5
-        gpu.step_s, gpu.true_at_s, gpu.counter_offset_j = 0.1, time.monotonic(), 1e6
+        gpu.step_s, gpu.true_at_s, gpu.counter_offset_j = (
+            0.1,
+            self._state.virtual_s or time.monotonic(),
+            1e6,
+        )
+        gpu.limit_w, gpu.least_limit_w, gpu.greatest_limit_w = 700, 100, 700
+        gpu.utilization_period_s = 1 / 6
         self.gpus.append(gpu)
         self._state.count = len(self.gpus)
         return gpu

@@ -69,7 +69,7 @@ def test_a_launch_runs_on_the_users_stream_and_is_timed_by_events(cupy, scale):
     assert many.done()
     assert many.seconds() == pytest.approx(40 * ten_s, rel=0.3)
     assert args[1][-1].get() == 3.0
-    assert launcher.source_of(kernel).defines == ("FACTOR=2.0f",)
+    assert launcher.adapter(kernel).source((), None).defines == ("FACTOR=2.0f",)
 
 
 def test_a_kernels_own_faults_leave_the_device_usable(bench, scale):

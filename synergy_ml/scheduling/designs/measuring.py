@@ -19,7 +19,7 @@ from synergy_ml.commands.child import CannotRunError, check_runnable
 from synergy_ml.commands.measurement import measure
 from synergy_ml.commands.panel import Panel, open_panel
 from synergy_ml.commands.wall_meter import WallMeter
-from synergy_ml.devices.lease import ClockLease
+from synergy_ml.devices.actuator import Actuators
 from synergy_ml.scheduling.designs.constraints import Constraint
 from synergy_ml.scheduling.designs.record import DesignRecord
 from synergy_ml.scheduling.designs.table import (
@@ -81,7 +81,7 @@ def measure_designs(
     samples = list(record.earlier) if record else []
     with ExitStack() as stack:
         panel = stack.enter_context(open_panel(bench.sensors))
-        lease = stack.enter_context(ClockLease())
+        actuators = stack.enter_context(Actuators())
         idle_w = math.nan if bench.power_log else _idle_w(panel, designs)
         notes = [] if bench.power_log else list(panel.notes)
         if record:
@@ -90,7 +90,7 @@ def measure_designs(
         for done, design in enumerate(designs):
             bench.progress("Measuring designs", done, len(designs))
             if (clock := design.get(_CLOCK)) and (pinned is None or clock != pinned[0]):
-                pinned = clock, _pin(lease, panel, int(clock), notes)
+                pinned = clock, _pin(actuators, panel, int(clock), notes)
             if pinned and pinned[1] is None:
                 continue
             actual = {**design, _CLOCK: pinned[1]} if pinned and pinned[1] else design
@@ -174,16 +174,20 @@ def _idle_w(panel: Panel, designs: Sequence[Mapping[str, Value]]) -> float:
     return sum(filter(None, panel.idle_power_w.values()))
 
 
-def _pin(lease: ClockLease, panel: Panel, core_mhz: int, notes: list[str]) -> int | None:
+def _pin(actuators: Actuators, panel: Panel, core_mhz: int, notes: list[str]) -> int | None:
     """The clock that was applied. Without one, nothing may be stored under its name."""
-    changes = [lease.set(device, core_mhz) for device in panel.devices if device.is_gpu]
+    changes = [
+        actuators.of(device).request_clock(core_mhz) for device in panel.devices if device.is_gpu
+    ]
     refusal = next(filter(None, (each.refusal for each in changes)), None if changes else "No GPU.")
     if refusal or not changes[0].setting:
         notes.append(f"Designs at {core_mhz} MHz were not measured. {refusal}")
         warnings.warn(notes[-1], SynergyWarning, stacklevel=4)
         return None
     notes += filter(None, (each.adjustment for each in changes))
-    time.sleep(_SWITCH_S * any(each.switch_s for each in changes))
+    time.sleep(
+        _SWITCH_S * any(each.end_s - each.start_s > 1e-3 and not each.was_seen for each in changes)
+    )
     return changes[0].setting.core_mhz
 
 

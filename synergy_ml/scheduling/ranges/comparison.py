@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from synergy_ml.base.errors import SynergyError
-from synergy_ml.devices.lease import ClockLease
+from synergy_ml.devices.actuator import Actuators
 from synergy_ml.report.sheets import Sheet
 from synergy_ml.scheduling.curve_sources import Curves
 from synergy_ml.scheduling.node import DeviceWork, Node
@@ -108,7 +108,7 @@ def measure_methods(
     return outcomes | {method: typical(method, speeds) for method in BALANCERS}
 
 
-def pin_gpus(lease: ClockLease, node: Node, core_mhz: int) -> int:
+def pin_gpus(actuators: Actuators, node: Node, core_mhz: int) -> int:
     """The clock that the first GPU now has. Raises SynergyError unless every GPU took one."""
     gpus = list(filter(None, map(node.gpu_of, node.names)))
     if not gpus:
@@ -117,7 +117,7 @@ def pin_gpus(lease: ClockLease, node: Node, core_mhz: int) -> int:
     for gpu in gpus:
         if gpu.vendor == "replay":
             raise SynergyError("A replayed device does not change the kernel's speed.")
-        change = lease.set(gpu, core_mhz)
+        change = actuators.of(gpu).request_clock(core_mhz)
         if not (change.applied and change.setting):
             raise SynergyError(change.refusal)
         settings.append(change.setting)

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 from synergy_ml.base.errors import InputError, SynergyError
-from synergy_ml.devices.lease import ClockLease
+from synergy_ml.devices.actuator import Actuators
 from synergy_ml.scheduling.curve_sources import CurveSource, open_curves
 from synergy_ml.scheduling.node import DeviceIds, Node
 from synergy_ml.scheduling.options import count, listing, one_of, positive, require_devices
@@ -157,9 +157,9 @@ class SplitKernel:
     def _at_clock(
         self, job: "SplitLaunch", clock: int, packages: int | None, repeats: int, notes: list[str]
     ) -> list[Row]:
-        with ClockLease() as lease:
+        with Actuators() as actuators:
             try:
-                applied = comparison.pin_gpus(lease, self._node, clock)
+                applied = comparison.pin_gpus(actuators, self._node, clock)
             except SynergyError as error:
                 notes.append(f"{clock} MHz was left out. {error} Give curves= to simulate it.")
                 return []

@@ -13,7 +13,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from synergy_ml.base.errors import InputError, SynergyWarning
-from synergy_ml.devices.lease import ClockLease
+from synergy_ml.devices.actuator import Actuators
 from synergy_ml.keeper.errors import DeviceError
 from synergy_ml.scheduling.faults import Health, UnfinishedError
 from synergy_ml.scheduling.idle_power import IdlePower
@@ -63,7 +63,7 @@ def execute(
     node.idle = idle
     with ExitStack() as stack:
         stack.enter_context(node.metered())
-        clocks = _Clocks(stack.enter_context(ClockLease()), node)
+        clocks = _Clocks(stack.enter_context(Actuators()), node)
         threads = {name: stack.enter_context(ThreadPoolExecutor(1)) for name in table.devices}
 
         def start(job: Assignment) -> Future[Any]:
@@ -87,10 +87,10 @@ def execute(
 
 
 class _Clocks:
-    def __init__(self, lease: ClockLease, node: Node) -> None:
-        self._lease, self._node = lease, node
+    def __init__(self, actuators: Actuators, node: Node) -> None:
+        self._actuators, self._node = actuators, node
         self._now: dict[str, Clock] = dict.fromkeys(node.names, (None, None))
-        self._one_at_a_time = threading.Lock()  # the lease has a single connection
+        self._one_at_a_time = threading.Lock()  # two names may stand for one GPU
         self.notes: dict[str, str] = {}  # the first for each device
 
     def apply(self, name: str, clock: Clock) -> None:
@@ -98,17 +98,19 @@ class _Clocks:
         before, self._now[name] = self._now[name], clock
         if clock != before:
             with self._one_at_a_time:
-                if refusal := self._set(name, before, clock):
+                if refusal := self._set(name, clock):
                     self.notes.setdefault(name, f"{name} did not get its clocks. {refusal}")
 
-    def _set(self, name: str, before: Clock, clock: Clock) -> str | None:
+    def _set(self, name: str, clock: Clock) -> str | None:
         if not (gpu := self._node.gpu_of(name)):
             return f"Say which GPU it is, as in device_ids={{{name!r}: 0}}."
         core_mhz, mem_mhz = clock
         try:
-            if not core_mhz or (before[1] and not mem_mhz):
-                self._lease.reset(gpu)
-            return self._lease.set(gpu, core_mhz, mem_mhz).refusal if core_mhz else None
+            actuator = self._actuators.of(gpu)
+            change = (
+                actuator.request_clock(core_mhz, mem_mhz) if core_mhz else actuator.request(None)
+            )
+            return change.refusal
         except DeviceError as error:
             return str(error)
 

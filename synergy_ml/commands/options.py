@@ -1,0 +1,25 @@
+"""How a command is to be run and measured."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from synergy_ml.commands.wall_meter import WallMeter
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    devices: Sequence[str] = ()
+    clock_mhz: tuple[int, int | None] | None = None
+    plan: Path | None = None
+    hears_queues: bool = False  # also without a plan
+    ignores_targets: bool = False  # the command's queues only measure
+    must_apply: bool = False  # a clock that cannot be set is an error, and nothing is run
+    regions: bool = False
+    trace: Path | None = None
+    wall_meter: "WallMeter | None" = None
+    above_idle: bool = False
+    idle_power_w: Mapping[str, float] = field(default_factory=dict)  # by a device's name
+    stdout: int = 1  # where the command's standard output goes

@@ -1,0 +1,46 @@
+"""What a governor tells apart, and what was asked for each."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from synergy_ml.core.curves import Curve, Measurement
+from synergy_ml.core.plans import PlanEntry
+from synergy_ml.core.settings import Setting
+from synergy_ml.core.targets import Target
+
+
+@dataclass(frozen=True, eq=False)
+class Cap:
+    """One `max_slowdown` that a user wrote. All work under it shares one account."""
+
+    max_slowdown: float
+
+
+def tightest(*caps: Cap | None) -> Cap | None:
+    """Of equals, the first."""
+    return min(filter(None, caps), key=lambda cap: cap.max_slowdown, default=None)
+
+
+@dataclass(eq=False)
+class Work:
+    """A loop's steps, a phase, or a kernel at one size. With nothing asked, it runs untouched."""
+
+    name: str
+    target: Target | None = None
+    cap: Cap | None = None
+    named: Setting | None = None  # a setting that the user gave, which needs no saving
+    planned: PlanEntry | None = None  # takes the place of the search for the target
+    predict: Callable[[Measurement | None], Curve] | None = None  # given an untouched run
+    has_source: bool = False  # so its prediction holds even where nothing is measured
+    start: Setting | None = None  # where an earlier run ended
+    measurable: bool = True  # its units are equal, and their times follow this device's clock
+    bursts: bool = False  # its rate may be set from outside, so its time is the device's busy time
+    lag_s: float = 0.0  # its activities may show what happened so much earlier
+
+    @property
+    def max_slowdown(self) -> float | None:
+        return self.cap.max_slowdown if self.cap else None
+
+    @property
+    def asks(self) -> bool:
+        return bool(self.target or self.named)

@@ -1,0 +1,1 @@
+"""One device's decisions and accounts."""

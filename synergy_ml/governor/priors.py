@@ -1,0 +1,61 @@
+"""What is expected of some work before it has been measured, as logarithms over the drop."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from synergy_ml.core.curves import Curve, Floats
+
+
+def generic_time(drops: Floats) -> Floats:
+    """Most work follows the clock in part, and more so the lower it is."""
+    return np.asarray(drops - 0.1 * (1 - np.exp(-drops / 0.3)))
+
+
+def generic_power(drops: Floats, time: Floats) -> Floats:
+    """Voltage falls with the first part of a drop, and slower work draws less.
+
+    The constants describe the public sweeps of seven boards, from Maxwell to Hopper.
+    """
+    return np.asarray(-0.33 * (1 - np.exp(-drops / 0.2)) - 0.75 * time)
+
+
+class Rebased(NamedTuple):
+    time: Floats
+    time_low: Floats  # the ends of the curve's 90% interval
+    time_high: Floats
+    power: Floats
+
+
+def rebased(curve: Curve, untouched_mhz: float, drops: Floats) -> Rebased:
+    """A curve against the clock that a device really holds, whatever its own default is.
+
+    Beyond the curve's clocks, time follows the clock. A lower clock is never faster.
+    """
+    grid = curve.grid
+    own = grid.mem_mhz == grid.default.mem_mhz
+    known = np.log(untouched_mhz / grid.core_mhz[own])[::-1]
+    wanted = np.append(0.0, drops)
+    beyond = wanted - np.clip(wanted, known[0], known[-1])
+
+    def at(ratios: Floats) -> Floats:
+        return np.asarray(np.interp(wanted, known, np.log(ratios[own])[::-1]))
+
+    time, low, high = (at(each) + beyond for each in vars(curve.time).values())
+    power = at(curve.energy.expected / curve.time.expected) - np.where(beyond < 0, 2, 0.8) * beyond
+    # Errors on the two sides of the curve's default add up, and those on one side cancel.
+    above_default = untouched_mhz > grid.default.core_mhz
+    bases = time[0], (high if above_default else low)[0], (low if above_default else high)[0]
+    time, low, high = (
+        np.clip(each[1:] - base, 0, drops)
+        for each, base in zip((time, low, high), bases, strict=True)
+    )
+    time = never_faster(time, drops)
+    return Rebased(time, np.minimum(low, time), np.maximum(high, time), power[1:] - power[0])
+
+
+def never_faster(time: Floats, drops: Floats) -> Floats:
+    order = np.argsort(drops, kind="stable")
+    rising = np.empty_like(time)
+    rising[order] = np.maximum.accumulate(np.maximum(time[order], 0))
+    return rising

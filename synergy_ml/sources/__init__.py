@@ -1,0 +1,1 @@
+"""What tells a governor of work: steps, queues and the C header."""

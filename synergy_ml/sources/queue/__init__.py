@@ -1,0 +1,1 @@
+"""`Queue`: kernels and phases, followed by marks in their stream."""

@@ -1,0 +1,118 @@
+"""`tune`: governs a loop of steps."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Self
+
+from synergy_ml.base.errors import SynergyError
+from synergy_ml.base.files import StrPath
+from synergy_ml.base.launcher import own_rank
+from synergy_ml.core.targets import DEFAULT_TARGET
+from synergy_ml.core.work import Work
+from synergy_ml.devices.energy import Energy
+from synergy_ml.launch.runtimes import stream_for
+from synergy_ml.report.runs import Report
+from synergy_ml.sources.opening import Opening
+from synergy_ml.sources.requests import Request, parse_request
+from synergy_ml.sources.rows import Part, report_row
+from synergy_ml.sources.steps import Steps
+
+if TYPE_CHECKING:
+    from synergy_ml.modeling.model import Model
+
+_COUPLED = (
+    "This is one of several ranks, which could hide each other's slowdown. "
+    "So time is taken to follow the clock."
+)
+
+
+class Tuner:
+    """Made by `tune`. It governs from its making until `close`, or the end of its block."""
+
+    def __init__(self, opening: Opening) -> None:
+        self._opening, self._notices, self._process = opening, opening.notices, os.getpid()
+        self._session = session = opening.session(stream_for(None), "any", "steps", self.close)
+        control, request = session.control, opening.request.over(Request(DEFAULT_TARGET))
+        self._work = work = session.add(session.goals.work("steps", request))
+        self._other = session.add(Work("paused"))
+        if own_rank() and work.target:
+            work.measurable = False
+            self._notices.note("progress", _COUPLED)
+        self._steps = Steps(work, control.clock(), self._notices, control.counters.lag_s)
+        self._mark, self._clock = self._steps.marks.append, control.clock
+        self._unsaid = self._notices.unsaid
+        with control.lock:
+            control.sources.append(self._steps)
+        self._notices.say()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def step(self, work: float = 1) -> None:
+        """A step has ended. Where steps differ, `work` says how large it was, such as in tokens."""
+        self._mark((self._clock(), work))
+        if self._unsaid:
+            self._notices.say()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """What happens inside is no step, as an evaluation or a checkpoint. It runs untouched."""
+        self._mark((self._clock(), self._other))
+        try:
+            yield
+        finally:
+            self._mark((self._clock(), self._work))
+
+    def report(self) -> Report:
+        """The run so far. It never waits for the device."""
+        session, work = self._session, self._work
+        energy = session.energy(waits=False)
+        with session.control.lock:
+            seconds = dict(session.learners[work].seconds) or {None: 0.0}
+            usual, steps = max(seconds, key=seconds.__getitem__), self._steps.count
+            parts = {s: Part(steps * (s == usual), Energy(time_s=t)) for s, t in seconds.items()}
+            row = report_row(session, work, session.curve(work), parts, timed=steps)
+            whole = {
+                name: getattr(energy, name) for name in ("energy_j", "uncertainty_j", "method")
+            }
+            report = session.report(energy, [], [replace(row, **whole)])
+        self._notices.say()
+        return report
+
+    def close(self) -> None:
+        """Restore the device, and keep what was learned. `report` still works."""
+        session = self._session
+        if session.closed or os.getpid() != self._process:
+            return
+        session.driver.catch_up()
+        with session.control.lock:
+            session.control.sources.remove(self._steps)
+        self._mark = _refuse
+        session.close()
+        self._opening.end(self.report)
+
+
+def _refuse(_: object) -> None:
+    raise SynergyError("The tuning has ended. Call step() inside the block of tune().")
+
+
+def tune(
+    *,
+    target: str | None = None,
+    max_slowdown: float | None = None,
+    device: str | int | None = None,
+    model: "StrPath | Model | None" = None,
+) -> Tuner:
+    """Save energy in a loop, by measuring its steps. It needs no GPU runtime, source or model.
+
+    target: as in "MIN_ENERGY". By default that of `run --target`, else MIN_EDP.
+    max_slowdown: 0.05 keeps the loop within 5% of the time that it would take untouched.
+    device: an index, a UUID or its start. By default, this thread's CUDA device, else the first.
+    model: a name, a file or a Model to start from. By default, the one for the device.
+    """
+    return Tuner(Opening(parse_request(target, max_slowdown), device, model, None))

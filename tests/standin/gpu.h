@@ -1,0 +1,143 @@
+/* A GPU whose speed, power and activity follow its clock and its power limit.
+ *
+ * With a curve, it is busy while it has launched work. Without one, it is always as busy as
+ * `load` says. All of it is a function of `true_at_s`, so it runs in real or in virtual time. */
+#include <math.h>
+#include <stdint.h>
+
+enum { LOGGED = 256, CURVE_POINTS = 256 };
+enum { ANY, HANDLE, COUNTER, POWER, INSTANT, CLOCK_LIST, DEFAULT_CLOCK, GPM, UTILIZATION,
+       POWER_LIMIT, SET_CORE, SET_MEMORY, SET_APPLICATION, SET_LIMIT, RESET_CORE, RESET_MEMORY,
+       RESET_APPLICATION, CALLS };
+
+typedef struct { int64_t call, core_mhz, mem_mhz, pid; double time_s; } Write;
+
+typedef struct {
+    char uuid[96], name[96], mig_uuid[96];
+    int64_t bus, lowest_mhz, highest_mhz, mhz_step, default_mhz, memories_mhz[2];
+    int64_t locked_core_mhz, locked_mem_mhz, application_core_mhz, application_mem_mhz;
+    int64_t cap_mhz, temperature_c, other_pid, application_clocks_open, has_restriction, needs_root;
+    int64_t faults[CALLS];
+    double idle_w, dynamic_w, load, dram_active, step_s, read_s, write_s, power_scale;
+    double true_j, true_at_s, shown_j, counter_offset_j;
+    int64_t counter_reads, write_count;
+    Write writes[LOGGED];
+    int64_t boost_mhz; /* if set: its clock when untouched, and the most that it ever reaches */
+    int64_t curve_points, switch_stalls, seed, earlier_mhz;
+    double curve_mhz[CURVE_POINTS], curve_time[CURVE_POINTS], curve_w[CURVE_POINTS];
+    double limit_w, least_limit_w, greatest_limit_w, switch_s, power_noise, utilization_period_s;
+    double switched_s, work_left_s, busy_s, dram_s;
+    double untouched_s, untouched_j; /* what its work so far would have taken untouched */
+    double shown_busy, shown_dram, period_busy_s, period_dram_s, worked_s;
+} Gpu;
+
+static double on_curve(Gpu *gpu, const double *values, double mhz) {
+    int at = 1;
+    while (at < gpu->curve_points - 1 && gpu->curve_mhz[at] < mhz) at++;
+    double share = (mhz - gpu->curve_mhz[at - 1]) / (gpu->curve_mhz[at] - gpu->curve_mhz[at - 1]);
+    return values[at - 1] + fmin(fmax(share, 0), 1) * (values[at] - values[at - 1]);
+}
+
+/* Outside the curve, time follows the clock. */
+static double time_at(Gpu *gpu, double mhz) {
+    double inside = fmin(fmax(mhz, gpu->curve_mhz[0]), gpu->curve_mhz[gpu->curve_points - 1]);
+    return on_curve(gpu, gpu->curve_time, mhz) * inside / mhz;
+}
+
+static int is_busy(Gpu *gpu) { return gpu->curve_points ? gpu->work_left_s > 0 : gpu->load > 0; }
+/* Its clock does not answer to the moments between launches. */
+static int is_loaded(Gpu *gpu) {
+    return is_busy(gpu) || (gpu->curve_points && gpu->true_at_s < gpu->worked_s + 0.02);
+}
+
+static int64_t asked_mhz(Gpu *gpu) { return gpu->locked_core_mhz ?: gpu->application_core_mhz; }
+static int64_t boosted_mhz(Gpu *gpu) { return gpu->boost_mhz ?: gpu->default_mhz; }
+static int64_t mem_mhz(Gpu *gpu) {
+    return gpu->locked_mem_mhz ?: gpu->application_mem_mhz ?: gpu->memories_mhz[0];
+}
+
+static int64_t wanted_mhz(Gpu *gpu) {
+    int64_t mhz = asked_mhz(gpu) ?: boosted_mhz(gpu);
+    return gpu->boost_mhz && gpu->boost_mhz < mhz ? gpu->boost_mhz : mhz;
+}
+
+/* Without a curve: static power, plus V^2 f with a voltage that is flat up to 60% of the top. */
+static double busy_w(Gpu *gpu, int64_t mhz) {
+    if (gpu->curve_points) return on_curve(gpu, gpu->curve_w, mhz);
+    double f = (double)mhz / gpu->highest_mhz, v = f < 0.6 ? 0.7 : 0.25 + 0.75 * f;
+    double memory = (double)mem_mhz(gpu) / gpu->memories_mhz[0];
+    return gpu->idle_w * (0.75 + 0.25 * memory) + gpu->load * gpu->dynamic_w * v * v * f;
+}
+
+static int64_t held_mhz(Gpu *gpu, int64_t mhz, double limit_w) {
+    if (gpu->cap_mhz && gpu->cap_mhz < mhz) mhz = gpu->cap_mhz;
+    while (mhz - gpu->mhz_step >= gpu->lowest_mhz && busy_w(gpu, mhz) > limit_w) mhz -= gpu->mhz_step;
+    return mhz;
+}
+
+static int64_t core_mhz(Gpu *gpu) {
+    if (gpu->true_at_s < gpu->switched_s) return gpu->earlier_mhz;
+    return held_mhz(gpu, wanted_mhz(gpu), is_loaded(gpu) ? gpu->limit_w : INFINITY);
+}
+
+static int64_t untouched_mhz(Gpu *gpu) {
+    return held_mhz(gpu, boosted_mhz(gpu), gpu->greatest_limit_w);
+}
+
+static double slowdown(Gpu *gpu) {
+    return gpu->curve_points ? time_at(gpu, core_mhz(gpu)) / time_at(gpu, untouched_mhz(gpu)) : 1;
+}
+
+/* The number of the period that the GPU's time lies in. */
+static int64_t period(Gpu *gpu, double length_s) { return floor(gpu->true_at_s / length_s + 1e-6); }
+
+/* One value for each step of the sensor, with a mean of 1. */
+static double noise(Gpu *gpu) {
+    if (!gpu->power_noise) return 1;
+    uint64_t bits = period(gpu, gpu->step_s) + gpu->seed * 0x9e3779b97f4a7c15;
+    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9;
+    bits = (bits ^ bits >> 27) * 0x94d049bb133111eb;
+    bits ^= bits >> 31;
+    double radius = sqrt(-2 * log(((bits >> 32) + 0.5) / 0x1p32));
+    return 1 + gpu->power_noise * radius * cos(2 * M_PI * (uint32_t)bits / 0x1p32);
+}
+
+static double power_w(Gpu *gpu) {
+    return noise(gpu) * (gpu->curve_points && !is_busy(gpu) ? gpu->idle_w : busy_w(gpu, core_mhz(gpu)));
+}
+
+static void begin_switch(Gpu *gpu) {
+    gpu->earlier_mhz = core_mhz(gpu);
+    gpu->switched_s = gpu->true_at_s + gpu->switch_s;
+}
+
+/* In pieces, within each of which nothing changes. */
+static void advance(Gpu *gpu, double now_s) {
+    while (gpu->true_at_s < now_s) {
+        double from_s = gpu->true_at_s, period_s = gpu->utilization_period_s;
+        double step_end_s = gpu->step_s ? (period(gpu, gpu->step_s) + 1) * gpu->step_s : now_s;
+        double period_end_s = (period(gpu, period_s) + 1) * period_s;
+        double to_s = fmin(now_s, fmin(step_end_s, period_end_s));
+        int switching = from_s < gpu->switched_s, busy = is_busy(gpu);
+        double speed = !busy || (switching && gpu->switch_stalls) ? 0 : 1 / slowdown(gpu);
+        if (switching) to_s = fmin(to_s, gpu->switched_s);
+        int ends = gpu->curve_points && speed && from_s + gpu->work_left_s / speed <= to_s + 1e-9;
+        if (ends) to_s = fmin(to_s, from_s + gpu->work_left_s / speed);
+        double span_s = to_s - from_s, done_s = span_s * speed;
+        gpu->true_j += power_w(gpu) * span_s;
+        gpu->busy_s += busy * span_s;
+        gpu->dram_s += gpu->dram_active * done_s;
+        gpu->untouched_s += done_s;
+        gpu->untouched_j += done_s * noise(gpu) * busy_w(gpu, untouched_mhz(gpu));
+        if (gpu->curve_points) gpu->work_left_s = ends ? 0 : gpu->work_left_s - done_s;
+        int64_t step = gpu->step_s ? period(gpu, gpu->step_s) : 0, last = period(gpu, period_s);
+        gpu->true_at_s = to_s;
+        if (busy) gpu->worked_s = to_s;
+        if (!gpu->step_s || period(gpu, gpu->step_s) > step) gpu->shown_j = gpu->true_j;
+        if (period(gpu, period_s) > last) {
+            gpu->shown_busy = (gpu->busy_s - gpu->period_busy_s) / period_s;
+            gpu->shown_dram = (gpu->dram_s - gpu->period_dram_s) / period_s;
+            gpu->period_busy_s = gpu->busy_s, gpu->period_dram_s = gpu->dram_s;
+        }
+    }
+}

@@ -1,0 +1,71 @@
+"""Work for the stand-in GPU, and the kinds of board that it can be."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Load:
+    """How some work's time and power follow the core clock, which ascends."""
+
+    core_mhz: np.ndarray
+    time_s: np.ndarray
+    power_w: np.ndarray
+    dram_active: float = 0.5
+    name: str = ""
+
+    def at(self, core_mhz):
+        """Time and power."""
+        return tuple(np.interp(core_mhz, self.core_mhz, y) for y in (self.time_s, self.power_w))
+
+
+def made_up(memory, top_mhz=1410, activity=1.0):
+    """`memory` is its DRAM time over its core time, at the top clock."""
+    share = np.linspace(0.14, 1, 60)
+    time_s = np.maximum(1 / share, memory) + 0.1 * np.minimum(1 / share, memory)
+    volts = 0.72 + 0.28 * np.maximum(share - 0.68, 0) / 0.32
+    work_w = (190 * activity * volts**2 + 60 * memory) * 1.1 / time_s
+    power_w = 40 + 45 * volts**2 * share + work_w
+    return Load(share * top_mhz, time_s, power_w, 0.9 * memory / time_s[-1], f"memory {memory}")
+
+
+COMPUTE, MEMORY = made_up(0.1), made_up(1.6)
+
+
+@dataclass(frozen=True)
+class Board:
+    name: str = "Stand-in GPU"
+    lowest_mhz: int = 210
+    highest_mhz: int = 1410
+    mhz_step: int = 15
+    default_mhz: int = 1410  # as the driver states it
+    boost_mhz: int = 1410  # what it reaches
+    limit_w: int = 1000
+    least_limit_w: int = 100
+    has_gpm: bool = True
+
+    def install(self, gpu, *, noise=0.01, switch_s=0.02, seed=0):
+        gpu.name = self.name.encode()
+        for name in ("lowest_mhz", "highest_mhz", "mhz_step", "default_mhz", "boost_mhz"):
+            setattr(gpu, name, getattr(self, name))
+        gpu.limit_w = gpu.greatest_limit_w = self.limit_w
+        gpu.least_limit_w = self.least_limit_w
+        gpu.power_noise, gpu.switch_s, gpu.seed = noise, switch_s, seed
+        gpu.fail(0 if self.has_gpm else 3, "gpm")
+
+    def untouched_mhz(self, load):
+        clocks_mhz = np.arange(self.boost_mhz, self.lowest_mhz, -self.mhz_step)
+        return int(clocks_mhz[np.argmax(load.at(clocks_mhz)[1] <= self.limit_w)])
+
+    def ratios(self, load):
+        """The clocks up to the untouched one, with the load's time and energy against that."""
+        top_mhz = self.untouched_mhz(load)
+        clocks_mhz = np.arange(top_mhz, load.core_mhz[0] - 1, -self.mhz_step)
+        time_s, power_w = load.at(clocks_mhz)
+        return clocks_mhz, time_s / time_s[0], time_s * power_w / (time_s[0] * power_w[0])
+
+    def possible_saving(self, load, max_slowdown):
+        """Of the best single clock within the cap."""
+        _, time, energy = self.ratios(load)
+        return 1 - energy[time <= 1 + max_slowdown + 1e-9].min()

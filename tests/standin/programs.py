@@ -1,0 +1,73 @@
+"""Programs for a virtual machine, and what became of them."""
+
+import random
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import synergy_ml as sy
+from tests.standin.virtual import Totals, virtual_machine
+
+
+class Run(NamedTuple):
+    whole: Totals
+    second_half: Totals
+    worst_time_ratio: float  # had it ended after any step from the tenth second on
+    report: object
+
+    @property
+    def intervals_hold(self):
+        (time_low, time_high), (low, high) = (
+            self.report.tuning.time_interval,
+            self.report.tuning.energy_interval,
+        )
+        time, energy = self.whole.time_ratio, self.whole.energy_ratio
+        return time_low - 1e-9 <= time <= time_high + 1e-9 and low - 1e-9 <= energy <= high + 1e-9
+
+
+def steady(load, step_s=0.1):
+    return lambda number, elapsed_s: (load, step_s)
+
+
+@contextmanager
+def _through_tune(machine, **request):
+    with sy.tune(device=0, **request) as tuning:
+
+        def step(load, seconds):
+            machine.work(load, seconds)
+            tuning.step()
+
+        yield step, tuning
+
+
+@contextmanager
+def _through_phases(machine, **request):
+    with sy.Queue(device=0) as queue:
+
+        def step(load, seconds):
+            with queue.phase("step", **request):
+                machine.work(load, seconds)
+
+        yield step, queue
+
+
+WAYS = {"tune": _through_tune, "phases": _through_phases}
+
+
+def run(steps, *, way="tune", seconds=60, target="MIN_ENERGY", max_slowdown=0.05, **machine):
+    """`steps(number, elapsed_s)` gives each step's load and untouched time, before noise."""
+    noise, chance = machine.get("noise", 0.01), random.Random(machine.get("seed", 0))
+    with virtual_machine(**machine) as virtual:
+        with WAYS[way](virtual, target=target, max_slowdown=max_slowdown) as (step, source):
+            start, middle, worst, number = virtual.totals(), None, 1.0, 0
+            while (so_far := virtual.totals().since(start)).time_s < seconds:
+                if so_far.time_s >= seconds / 2:
+                    middle = middle or virtual.totals()
+                if so_far.time_s >= 10:
+                    worst = max(worst, so_far.time_ratio)
+                load, step_s = steps(number, so_far.time_s)
+                step(load, step_s * chance.lognormvariate(0, noise))
+                number += 1
+            end = virtual.totals()
+        return Run(
+            so_far, end.since(middle or start), max(worst, so_far.time_ratio), source.report()
+        )
