@@ -9,6 +9,7 @@ cap        the slowest run, in situations that have broken a cap and in random p
 
 import tempfile
 from collections import defaultdict
+from dataclasses import replace
 from statistics import median
 
 import numpy as np
@@ -26,6 +27,7 @@ def each(function, arguments):
 
 
 def _steady(board, load, way, cap, seed, target="MIN_ENERGY"):
+    board = replace(board, has_gpm=True) if way == "counters" else board
     return run(steady(load), way=way, board=board, max_slowdown=cap, seed=seed, target=target)
 
 
@@ -99,7 +101,7 @@ def _situation(name, board, compute, memory, way, seed):
 
 def _random(board, compute, memory, seed):
     steps, seconds, words = situations.random_program(compute, memory, seed)
-    done = run(steps, seconds=seconds, way=list(WAYS)[seed % 2], board=board, seed=seed)
+    done = run(steps, seconds=seconds, way=list(WAYS)[seed % len(WAYS)], board=board, seed=seed)
     return done, words
 
 
@@ -128,7 +130,7 @@ def cap(data):
     ]
     table.append(_cap_row("noisy sweeps, not smoothed", each(_steady, raw)))
     seeds = range(FLAGS.seed, FLAGS.seed + FLAGS.programs)
-    randoms = each(_random, [(*pairs[seed // 2 % 3], seed) for seed in seeds])
+    randoms = each(_random, [(*pairs[seed // len(WAYS) % 3], seed) for seed in seeds])
     table.append(_cap_row("random programs", [done for done, _ in randoms]))
     print_table(
         [

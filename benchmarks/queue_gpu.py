@@ -142,7 +142,7 @@ def verify(tries=10):
 
 if __name__ == "__main__":
     os.environ["SYNERGY_READ_ONLY"] = "1"
-    warnings.filterwarnings("ignore", "The default clock stays")
+    warnings.filterwarnings("ignore", "The GPU stays untouched")
     parts = {part.__name__: part for part in (overhead, memory, energy, verify)}
     for name in sys.argv[1:] or parts:
         parts[name]()

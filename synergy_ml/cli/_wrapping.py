@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from synergy_ml.base.errors import SynergyError
+from synergy_ml.base.errors import InputError, SynergyError
 from synergy_ml.cli._output import print_error, print_note
 
 if TYPE_CHECKING:
@@ -31,6 +31,13 @@ DevicesOption = Annotated[
 ]
 OutputOption = Annotated[
     Path | None, typer.Option("-o", "--output", metavar="RESULT.json", help="Also save as JSON.")
+]
+TargetOption = Annotated[
+    str | None,
+    typer.Option(metavar="T", help="Govern it for MIN_ENERGY, MIN_EDP, MIN_ED2P, ES_x or PL_x."),
+]
+SlowdownOption = Annotated[
+    str | None, typer.Option(metavar="P%", help="Keep it within so much of its untouched time.")
 ]
 OwnGpuOption = Annotated[
     bool,
@@ -67,6 +74,22 @@ def wrapping() -> Iterator[None]:
     except (SynergyError, OSError) as error:
         print_error(str(error))
         raise typer.Exit(max(getattr(error, "exit_status", 0), _OWN_FAILURE)) from None
+
+
+def target_options(
+    target: str | None, max_slowdown: str | None, plan: Path | None
+) -> dict[str, Any]:
+    """For `Options`. Both are checked now, before anything runs."""
+    if target is None and max_slowdown is None:
+        return {}
+    from synergy_ml.core.targets import parse_slowdown, parse_target
+
+    if target is None and not plan:
+        raise InputError("--max-slowdown needs a --target or a --plan.")
+    return {
+        "target": None if target is None else str(parse_target(target)),
+        "max_slowdown": None if max_slowdown is None else parse_slowdown(max_slowdown),
+    }
 
 
 def inputs_of(words: list[str], devices: list[str]) -> list[Path]:

@@ -13,10 +13,14 @@ from synergy_ml.cli._wrapping import (
     JsonOption,
     OutputOption,
     OwnGpuOption,
+    SlowdownOption,
+    TargetOption,
     inputs_of,
     run_and_report,
+    target_options,
     wrapping,
 )
+from synergy_ml.commands.options import Options, Signal
 from synergy_ml.core.settings import parse_clock
 
 SETTINGS = WRAPPER_SETTINGS
@@ -24,6 +28,12 @@ SETTINGS = WRAPPER_SETTINGS
 
 def command(
     words: Annotated[list[str], typer.Argument(metavar="COMMAND", help="Best put after --.")],
+    target: TargetOption = None,
+    max_slowdown: SlowdownOption = None,
+    signal: Annotated[
+        Signal,
+        typer.Option(help="What tells of progress under a target. By default, the best there is."),
+    ] = "auto",
     clock: Annotated[
         str | None,
         typer.Option(metavar="CORE[,MEM]", help="In MHz. The nearest supported one is set."),
@@ -41,13 +51,12 @@ def command(
     own_gpu: OwnGpuOption = False,
     as_json: JsonOption = False,
 ) -> None:
-    """Run a command at a GPU clock or under a plan, measure it, and restore the clock after it."""
+    """Run a command for a target, at a clock or under a plan; measure it, and restore the GPUs."""
     with wrapping():
         from synergy_ml.cluster.rank_results import RESULT_FORMAT
-        from synergy_ml.commands.options import Options
 
-        if (clock is None) == (plan is None):
-            raise InputError("Give either --clock CORE[,MEM] or --plan PLAN.")
+        if [target, clock, plan].count(None) != 2:
+            raise InputError("Give one of --target T, --clock CORE[,MEM] and --plan PLAN.")
         if output:
             check_output(
                 output, RESULT_FORMAT, [*inputs_of(words, devices or []), *filter(None, [plan])]
@@ -56,6 +65,8 @@ def command(
             devices=devices or (),
             clock_mhz=None if clock is None else parse_clock(clock),
             plan=plan,
+            signal=signal if target else "auto",
+            **target_options(target, max_slowdown, plan),
             stdout=2 if as_json else 1,
         )
         raise run_and_report(words, options, output, as_json, own_gpu=own_gpu)

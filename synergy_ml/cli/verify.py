@@ -8,7 +8,14 @@ import typer
 from synergy_ml.base.errors import InputError
 from synergy_ml.base.files import JsonFormat, check_output
 from synergy_ml.cli._output import JsonFlag, show_progress
-from synergy_ml.cli._wrapping import DevicesOption, OutputOption, inputs_of
+from synergy_ml.cli._wrapping import (
+    DevicesOption,
+    OutputOption,
+    SlowdownOption,
+    TargetOption,
+    inputs_of,
+    target_options,
+)
 from synergy_ml.core.settings import parse_clock
 
 SETTINGS = {"context_settings": {"allow_interspersed_args": False}}
@@ -17,6 +24,8 @@ _FORMAT = JsonFormat("verification", 1, "Verify again.")
 
 def command(
     words: Annotated[list[str], typer.Argument(metavar="COMMAND", help="Best put after --.")],
+    target: TargetOption = None,
+    max_slowdown: SlowdownOption = None,
     clock: Annotated[
         str | None, typer.Option(metavar="CORE[,MEM]", help="The clock to test, or 'default'.")
     ] = None,
@@ -30,23 +39,24 @@ def command(
     output: OutputOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Measure what a plan or clock saves, in runs that alternate with the default clock.
+    """Measure what a target, plan or clock saves, in runs that alternate with the default clock.
 
-    With neither, the command's own targets are tested. Its standard output is dropped.
+    With none, the command's own targets are tested. Its standard output is dropped.
     """
     from synergy_ml.commands.child import CannotRunError, holding_signals
     from synergy_ml.commands.options import Options
     from synergy_ml.commands.verification import verify_command
     from synergy_ml.report.verification import print_verification
 
-    if clock and plan:
-        raise InputError("Both --clock and --plan are given. Leave one out.")
+    if [target, clock, plan].count(None) < 2:
+        raise InputError("Give only one of --target, --clock and --plan.")
     if output:
         check_output(output, _FORMAT, [*inputs_of(words, devices or []), *filter(None, [plan])])
     options = Options(
         devices=devices or (),
         clock_mhz=None if clock is None or clock.casefold() == "default" else parse_clock(clock),
         plan=plan,
+        **target_options(target, max_slowdown, plan),
         ignores_targets=clock is not None,
     )
     try:

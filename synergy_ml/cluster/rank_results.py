@@ -12,7 +12,7 @@ from synergy_ml.devices.energy import Energy
 RESULT_FORMAT = JsonFormat("measurement", 1, "Measure again.")
 
 Document = dict[str, Any]
-_PASSED_ON = ("clocks", "queues", "output")
+_PASSED_ON = ("clocks", "queues", "tuning", "output")
 
 
 @dataclass(frozen=True)

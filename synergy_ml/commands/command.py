@@ -2,13 +2,15 @@
 
 import os
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 
-from synergy_ml.base.errors import InputError
+from synergy_ml.base.errors import InputError, SynergyWarning
 from synergy_ml.commands.child import check_runnable, run_child
 from synergy_ml.commands.command_clocks import CommandClocks, command_clocks
+from synergy_ml.commands.launchers import other_nodes_note
 from synergy_ml.commands.options import Options
 from synergy_ml.commands.panel import Panel, open_panel
 from synergy_ml.commands.ranks import COUNTED_ELSEWHERE, counted_by_other_ranks, rank_entry
@@ -25,6 +27,8 @@ _CLOCK_EVERY_S = 0.25
 def measure_command(command: Sequence[str], options: Options) -> tuple[int, Result]:
     """Call it within `child.holding_signals`. Returns the command's exit status too."""
     check_runnable(command[0])
+    if elsewhere := other_nodes_note(command):
+        warnings.warn(elsewhere, SynergyWarning, stacklevel=1)
     wall_meter = options.wall_meter
     with ExitStack() as stack:
         panel = stack.enter_context(open_panel(options.devices))
@@ -37,7 +41,27 @@ def measure_command(command: Sequence[str], options: Options) -> tuple[int, Resu
         alone = not any(device.in_total for device in result.devices)
         logged = wall_meter.result(estimate=options.regions, in_total=alone)
         result = replace(result, devices=(*result.devices, logged))
-    return status, replace(result, clocks=tuple(clocks.records), queues=tuple(clocks.reports))
+    result = replace(result, clocks=tuple(clocks.records), queues=tuple(clocks.reports))
+    refusals = [
+        *(each["refusal"] for each in clocks.reports),
+        *(each.refusal for each in clocks.governed),
+    ]
+    result = replace(result, refusal=next(filter(None, refusals), None))
+    if options.target:
+        result = _with_tuning(result, clocks)
+    return status, replace(result, notes=(*result.notes, *filter(None, [elsewhere])))
+
+
+def _with_tuning(result: Result, clocks: CommandClocks) -> Result:
+    from synergy_ml.commands.governing import whole_run
+    from synergy_ml.report.runs import Report
+
+    reports, tuning = [*clocks.governed, *map(Report.from_dict, clocks.reports)], []
+    for device in result.devices:
+        if own := [report for report in reports if report.device.id == device.id]:
+            tuning.append(whole_run(own, device))
+    notes = [notice.message for report in clocks.governed for notice in report.notices]
+    return replace(result, tuning=tuple(tuning), notes=(*result.notes, *dict.fromkeys(notes)))
 
 
 def _run(
@@ -59,6 +83,8 @@ def _run(
             stack.enter_context(_repeating(trace.catch_up, _TRACE_EVERY_S))
         for record in clocks.records:
             stack.enter_context(_repeating(record.sample, _CLOCK_EVERY_S))
+        if options.target:
+            stack.enter_context(_repeating(clocks.notices.say, _CLOCK_EVERY_S))
         start = panel.now()
         status = run_child(command, environment, stdout)
         end = panel.now()

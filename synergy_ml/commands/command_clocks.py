@@ -1,4 +1,4 @@
-"""The clocks of a command that is run: one for all of it, or a plan's."""
+"""The clocks of a command that is run: one for all of it, a plan's, or a governor's."""
 
 import warnings
 from collections.abc import Iterator
@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from synergy_ml.base.errors import InputError, SynergyWarning
 from synergy_ml.commands.options import Options
-from synergy_ml.devices.actuator import Actuators
+from synergy_ml.core.notices import Notices
+from synergy_ml.devices.actuator import Actuators, actuator_for
 from synergy_ml.devices.clock_watch import ClockRecord
 from synergy_ml.devices.device import Device, optional
 from synergy_ml.keeper.controls import read_only
@@ -16,6 +17,8 @@ from synergy_ml.sources.channel import IGNORE_VARIABLE, PLAN_VARIABLE
 
 if TYPE_CHECKING:
     from synergy_ml.core.plans import Plan
+    from synergy_ml.report.runs import Report
+    from synergy_ml.sources.requests import Request
 
 Clock = tuple[int, int | None]
 
@@ -25,14 +28,16 @@ class CommandClocks:
     environment: dict[str, str] = field(default_factory=dict)
     records: list[ClockRecord] = field(default_factory=list)
     reports: list[dict[str, Any]] = field(default_factory=list)  # of its queues, once it has ended
+    governed: list["Report"] = field(default_factory=list)  # of what governed it from outside
+    notices: Notices = field(default_factory=Notices)
 
 
 @contextmanager
 def command_clocks(devices: list[Device], options: Options) -> Iterator[CommandClocks]:
-    """Under a plan, the best single clock holds until a queue or synergy.h speaks up."""
+    """A plan's single clock, or governing by counters, lasts until the program speaks up."""
     gpus, clocks = [device for device in devices if device.is_gpu], CommandClocks()
     plan, wanted = _wanted(gpus, options)
-    if options.ignores_targets or options.clock_mhz:
+    if options.ignores_targets or options.clock_mhz or options.signal == "counters":
         clocks.environment[IGNORE_VARIABLE] = "1"
     if options.plan:
         clocks.environment[PLAN_VARIABLE] = str(options.plan.resolve())
@@ -40,21 +45,43 @@ def command_clocks(devices: list[Device], options: Options) -> Iterator[CommandC
         held = stack.enter_context(Actuators())
         for gpu, clock in wanted:
             clocks.records.append(ClockRecord(held.of(gpu), held.of(gpu).request_clock(*clock)))
-        if options.clock_mhz or plan:
+        if options.clock_mhz or plan or options.target:
             _check(clocks.records, gpus, must_apply=options.must_apply)
-        if not (plan or options.hears_queues) or options.clock_mhz:
+        if not (plan or options.target or options.hears_queues) or options.clock_mhz:
             yield clocks
             return
         from synergy_ml.commands.host import Host
-        from synergy_ml.sources.requests import Request
+        from synergy_ml.sources.requests import parse_request
 
-        with Host(plan, Request(), gpus, held.close) as host:
-            host.warned_of_refusal = any(record.change.refusal for record in clocks.records)
+        request = parse_request(options.target, options.max_slowdown)
+        refusals = [record.change.refusal for record in clocks.records]
+        if options.target:
+            refusals = _govern(gpus, request, options, clocks, held)
+        hand_over = (lambda: None) if options.signal == "counters" else held.close
+        with Host(plan, request, gpus, hand_over) as host:
+            host.warned_of_refusal = any(refusals)
             clocks.environment |= host.environment
             yield clocks
         clocks.reports = host.reports
         if host.handed_over:
             clocks.records = []
+    clocks.notices.say()
+
+
+def _govern(
+    gpus: list[Device], request: "Request", options: Options, clocks: CommandClocks, held: ExitStack
+) -> list[str | None]:
+    """Returns why each GPU is known to stay untouched, if it is."""
+    from synergy_ml.commands.governing import Governing
+
+    refusals = [actuator_for(gpu).refusal for gpu in gpus]
+    if options.must_apply and (refusal := next(filter(None, refusals), None)):
+        raise InputError(f"{refusal} No target can be tested here.")
+    governing = Governing(gpus if options.signal != "program" else [], request, clocks.notices)
+    held.callback(lambda: clocks.governed.extend(governing.reports()))
+    held.callback(governing.close)
+    clocks.notices.say()
+    return refusals
 
 
 def _wanted(
@@ -77,7 +104,9 @@ def _wanted(
             raise InputError("SYNERGY_READ_ONLY is set, so no plan can be tested. Unset it.")
         # Before any load, the untouched clock is unknown. The highest keeps every cap.
         table = optional(gpu.clocks)
-        if table and (setting := best_single_clock(plan, table, table.highest_mhz)):
+        if table and (
+            setting := best_single_clock(plan, table, table.highest_mhz, options.max_slowdown)
+        ):
             wanted.append((gpu, (setting.core_mhz, setting.mem_mhz)))
     return plan, list(wanted)
 

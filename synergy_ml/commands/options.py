@@ -3,10 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 if TYPE_CHECKING:
     from synergy_ml.commands.wall_meter import WallMeter
+
+# What tells of progress under a target. "program" is its own steps, queues or header.
+Signal = Literal["auto", "program", "counters"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -14,6 +17,9 @@ class Options:
     devices: Sequence[str] = ()
     clock_mhz: tuple[int, int | None] | None = None
     plan: Path | None = None
+    target: str | None = None
+    max_slowdown: float | None = None
+    signal: Signal = "auto"
     hears_queues: bool = False  # also without a plan
     ignores_targets: bool = False  # the command's queues only measure
     must_apply: bool = False  # a clock that cannot be set is an error, and nothing is run

@@ -52,7 +52,9 @@ def verify_command(
     """Call it within `child.holding_signals`. The first run only warms caches, and is left out."""
     with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
         tested = replace(tested, stdout=nowhere.fileno(), must_apply=True, hears_queues=True)
-        default = replace(tested, clock_mhz=None, plan=None, ignores_targets=True)
+        default = replace(
+            tested, clock_mhz=None, plan=None, target=None, max_slowdown=None, ignores_targets=True
+        )
         # Each side goes first equally often, so that a drift in temperature favours neither.
         orders = [(0, 1) if number % 2 else (1, 0) for number in range(pairs)]
         random.shuffle(orders)
@@ -71,11 +73,8 @@ def _run(command: Sequence[str], options: Options, side: str) -> Result:
     status, result = measure_command(command, options)
     if status:
         raise SynergyError(f"{command[0]} ended with status {status} {side}. Nothing was compared.")
-    for report in result.queues:
-        if report["refusal"]:
-            raise SynergyError(
-                f"A clock was not applied, so nothing was compared. {report['refusal']}"
-            )
+    if result.refusal:
+        raise SynergyError(f"A clock was not applied, so nothing was compared. {result.refusal}")
     return result
 
 
@@ -94,6 +93,7 @@ def _comparison(default: list[Result], tested: list[Result]) -> dict[str, Any]:
         notes.append("The clock did NOT hold in some runs, as under a power cap.")
     applied = any(record.change.applied for run in tested for record in run.clocks)
     applied |= any(report["applied"] for run in tested for report in run.queues)
+    applied |= any(each.switches for run in tested for each in run.tuning)
     if not applied:
         notes.append("No clock was changed, so the command was compared with itself.")
     return {

@@ -1,7 +1,7 @@
 """What governing a device came to."""
 
-from dataclasses import asdict, dataclass
-from typing import Any, Literal
+from dataclasses import dataclass
+from typing import Literal
 
 from synergy_ml.core.targets import Choice
 
@@ -28,9 +28,7 @@ class Tuning:
     energy_interval: Interval | None = None
     saved_j: float | None = None
     switches: int = 0
-
-    def to_json(self) -> dict[str, Any]:
-        return {k: list(v) if isinstance(v, tuple) else v for k, v in asdict(self).items()}
+    advice: Choice | None = None  # predicted for its longest work, where nothing was applied
 
 
 @dataclass(frozen=True, kw_only=True)

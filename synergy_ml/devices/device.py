@@ -46,7 +46,8 @@ class ActivityCounters:
 
     every_s = 0.2  # how often to read them
     lag_s = 1.0  # a reading may end so long ago
-    is_fine = False  # otherwise they count in whole percent
+    resolution = 0.01  # of `dram_active`
+    saturation = 1.0  # from which on that no longer follows the traffic
 
     def read(self) -> Usage | None:
         """Since the last reading. Never raises."""
@@ -106,7 +107,7 @@ class Device:
         activity = DramActivity()
         with closing(self.activity_counters()) as counters:
             yield activity
-            if counters.is_fine and (usage := counters.read()):
+            if not counters.resolution and (usage := counters.read()):
                 activity.share = usage.dram_active
 
 

@@ -12,6 +12,8 @@ _MEMORY_OVER_BANDWIDTH = 1.28  # seen on an H200
 class UtilizationCounters(ActivityCounters):
     """Each reading is that of the driver's last period, which lasts from 1/6 s to 1 s."""
 
+    resolution, saturation = 0.01 / _MEMORY_OVER_BANDWIDTH, 0.985 / _MEMORY_OVER_BANDWIDTH
+
     def __init__(self, handle: object) -> None:
         self._handle = handle
 
@@ -20,14 +22,14 @@ class UtilizationCounters(ActivityCounters):
         return rates and Usage(rates.gpu / 100, rates.memory / 100 / _MEMORY_OVER_BANDWIDTH)
 
 
-class GpmCounters(UtilizationCounters):
+class GpmCounters(ActivityCounters):
     """The driver renews them every 100 ms. Making one raises DeviceError where there is no GPM."""
 
     lag_s = 0.1
-    is_fine = True
+    resolution, saturation = 0.0, 1.0
 
     def __init__(self, handle: object) -> None:
-        super().__init__(handle)
+        self._handle = handle
         self._samples = [call("nvmlGpmSampleAlloc") for _ in range(2)]
         try:
             call("nvmlGpmSampleGet", handle, self._samples[0])
@@ -48,7 +50,7 @@ class GpmCounters(UtilizationCounters):
             call("nvmlGpmMetricsGet", query)
             nvml.check(busy.nvmlReturn or dram.nvmlReturn)
         except DeviceError:
-            return super().read()
+            return None
         is_sound = 0 <= busy.value <= 101 and 0 <= dram.value <= 100
         return Usage(min(busy.value / 100, 1.0), dram.value / 100) if is_sound else None
 

@@ -1,10 +1,13 @@
 """What a measurement found, per device and in total."""
 
-from dataclasses import dataclass, field, replace
-from typing import Any
+from dataclasses import asdict, dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 from synergy_ml.devices.clock_watch import ClockRecord
 from synergy_ml.devices.energy import Energy, add_devices, unknown
+
+if TYPE_CHECKING:
+    from synergy_ml.core.reports import Tuning
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +33,8 @@ class Result:
     regions: dict[str, tuple[int, "Result"]] = field(default_factory=dict)  # with their counts
     clocks: tuple[ClockRecord, ...] = ()
     queues: tuple[dict[str, Any], ...] = ()  # the reports of the command's queues
+    tuning: tuple["Tuning", ...] = ()  # under a target, for each GPU
+    refusal: str | None = None  # why a governor could set nothing
     rank: dict[str, Any] | None = None  # its place in a parallel job
 
     @property
@@ -62,6 +67,8 @@ class Result:
             document["clocks"] = [record.to_dict() for record in self.clocks]
         if self.queues:
             document["queues"] = list(self.queues)
+        if self.tuning:
+            document["tuning"] = [asdict(each) for each in self.tuning]
         if self.rank:
             document["rank"] = self.rank
         return document

@@ -110,7 +110,7 @@ class Control:
         """From now on it only measures and advises."""
         self.refusal = self.refusal or refusal
         for notices in list(self.listeners):
-            notices.warn(code, f"The default clock stays on {self.device.id}. {self.refusal}")
+            notices.warn(code, f"The GPU stays untouched. {self.refusal}")
 
     def _step(self, events: Sequence[Event], now_s: float) -> Setting | None:
         try:

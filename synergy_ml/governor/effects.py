@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+from synergy_ml.core.reports import Interval, Tuning
 from synergy_ml.governor.learner import Learner
 from synergy_ml.governor.response import Excess
 
 _DEVIATIONS = 2.2  # two intervals that hold together at 95%
 _UNPROVEN_SHARE = 0.5
+_FIGURES = ("time_ratio", "time_interval", "energy_ratio", "energy_interval", "saved_j")
 
 
 def measured_effect(
@@ -28,6 +30,30 @@ def measured_effect(
     if energy_j and (not set_s or any(each.has_metered for each in learners)):
         figures |= _ratio("energy", energy_j, joules) | {"saved_j": 0.0 - joules.value}
     return figures
+
+
+def over_whole_run(
+    parts: Sequence[tuple[Tuning, float, float | None]], time_s: float, energy_j: float | None
+) -> dict[str, Any]:
+    """The same figures, from parts of the run that each took this time and energy."""
+    figures: dict[str, Any] = dict.fromkeys(_FIGURES)
+    seconds = [_excess(t.time_ratio, t.time_interval, part_s, t) for t, part_s, _ in parts]
+    joules = [_excess(t.energy_ratio, t.energy_interval, part_j, t) for t, _, part_j in parts]
+    if all(seconds):
+        figures |= _ratio("time", time_s, sum(filter(None, seconds), Excess()))
+    if energy_j and all(joules):
+        total = sum(filter(None, joules), Excess())
+        figures |= _ratio("energy", energy_j, total) | {"saved_j": 0.0 - total.value}
+    return figures
+
+
+def _excess(
+    ratio: float | None, interval: Interval | None, total: float | None, tuning: Tuning
+) -> Excess | None:
+    if not (ratio and interval and total):
+        return None if tuning.switches else Excess()
+    low, value, high = (total - total / each for each in (interval[0], ratio, interval[1]))
+    return Excess(value, 0.0, value - low, high - value)
 
 
 def _ratio(name: str, total: float, excess: Excess) -> dict[str, Any]:

@@ -32,6 +32,7 @@ class Governor:
     def __init__(self, lever: Lever, dwell_s: float, seed: int | None = None) -> None:
         self.lever, self.history, self.seen = lever, SettingHistory(), SeenClocks()
         self.wishes: dict[Work, Setting | None] = {}  # for the phases that ranks agree on
+        self.is_idle = True
         self._dwell_s = self._patience_s = dwell_s
         self._chance = random.Random(seed)
         self._learners: dict[Work, Learner] = {}
@@ -151,7 +152,9 @@ class Governor:
     def _decide(self, now_s: float) -> Setting | None:
         running, agreed = self._forecast.running, self._agreed
         idle_s = now_s - max(self._active_s, self.history.since_s)
-        if not running or idle_s > (_IDLE_BETWEEN_BURSTS_S if running.bursts else _IDLE_S):
+        patience_s = _IDLE_BETWEEN_BURSTS_S if running and running.bursts else _IDLE_S
+        self.is_idle = not running or idle_s > patience_s
+        if not running or self.is_idle:
             return None
         mix, horizon_s = self._forecast.ahead(self._hold_s)
         if horizon_s < self._hold_s:

@@ -25,7 +25,8 @@ from synergy_ml.governor.windows import Windows
 
 _TIME = Quantity(slope_doubt=0.35, least_change=0.04, bounds=(0 * KNOTS, KNOTS))
 _POWER = Quantity(slope_doubt=0.5, least_change=0.07, bounds=(-2.5 * KNOTS, 0 * KNOTS))
-_SAMPLE_S = 0.085
+_SAMPLE_S, _LONGEST_SAMPLE_S = 0.085, 3.0
+_SHORT_EPOCH_S = 2.5
 _SURE = 2.0  # standard deviations: the account pays for this much more than the likeliest loss
 _MOVED = 0.03  # a level that has drifted so far brings the next window forward
 _OTHER_CLOCK = 0.03
@@ -66,6 +67,7 @@ class Learner:
         self.has_metered = self.backed_off = False
         self.version = 0  # counts what it has learned
         self._retry, self._bursts = work.start, work.bursts
+        self._sample_s, self._short_epochs = _SAMPLE_S, 0
         self._units_s: deque[float] = deque(maxlen=5)
         self._unfinished_s = self._usual_share = self._alone_s = self._metered_s = 0.0
         self._earlier_s = self._earlier_j = Excess()  # of earlier epochs
@@ -77,7 +79,7 @@ class Learner:
     @property
     def exposure_s(self) -> float:
         """How long a change of the work can go unnoticed."""
-        return max(_NOTICED_WITHIN_S + self.work.lag_s, 3 * self._unit_s)
+        return max(_NOTICED_WITHIN_S + self.work.lag_s, 3 * self._unit_s, 3 * self._sample_s)
 
     @property
     def stall_s(self) -> float:
@@ -157,7 +159,7 @@ class Learner:
         if self._unfinished_s and not sample.spoiled:
             self._units_s.append(self._unfinished_s)
         self._unfinished_s = 0.0
-        if sample.seconds >= (1.0 if activity.kind == "counted" else _SAMPLE_S):
+        if sample.seconds >= max(self._sample_s, activity.kind == "counted"):
             self._close_time()
 
     def take_energy(
@@ -175,7 +177,7 @@ class Learner:
         self._usual_share += (share - self._usual_share) * (0.1 * share if self._usual_share else 1)
         if share > 0.97 or abs(share - self._usual_share) < 0.1 < 1 - self._usual_share:
             sample.observe(shares, switching, seconds, share * step.energy_j, seconds)
-        if sample.seconds >= _SAMPLE_S:
+        if sample.seconds >= self._sample_s:
             self._after_sample(self.power.close_sample())
 
     def take_reading(self, reading: Reading, history: SettingHistory) -> None:
@@ -185,7 +187,7 @@ class Learner:
             self.epoch.ceiling_mhz = min(self.epoch.ceiling_mhz, reading.core_mhz or math.inf)
             self.epoch.windows.bring_forward()
             self.version += 1
-        elif reading.dram_active is not None and self._alone_s > _ALONE_S and self.is_measured:
+        elif reading.dram_active is not None and self._watches_traffic and self.is_measured:
             lately = history.shares(reading.time_s - _ALONE_S, reading.time_s)[0]
             slowdowns = [self.time.response.curve @ self._at_knots({each: 1.0}) for each in lately]
             least, most = (reading.dram_active * math.exp(end(slowdowns)) for end in (min, max))
@@ -193,8 +195,9 @@ class Learner:
 
     def wants_window(self, share: float, dwell_s: float) -> bool:
         epoch = self.epoch
+        unit_s = max(self._unit_s, self._sample_s * (self._sample_s > _SAMPLE_S))
         least_gap_s = 2 * self.stall_s / _STALLS_SHARE / (self.work.max_slowdown or 0.05)
-        if epoch.windows.end_if_enough(share, self._unit_s, self.work.lag_s, dwell_s, least_gap_s):
+        if epoch.windows.end_if_enough(share, unit_s, self.work.lag_s, dwell_s, least_gap_s):
             if epoch.untouched and self.seen.has_left(epoch.untouched.core_mhz, _OTHER_CLOCK):
                 self._begin_epoch()
                 return True
@@ -206,6 +209,10 @@ class Learner:
     def _unit_s(self) -> float:
         """From one end of a unit to the next, or 0 if none has ended."""
         return median(self._units_s) if self._units_s else 0.0
+
+    @property
+    def _watches_traffic(self) -> bool:
+        return self._alone_s > _ALONE_S and self._sample_s == _SAMPLE_S
 
     @property
     def _is_overdue(self) -> bool:
@@ -226,7 +233,7 @@ class Learner:
             power = (
                 predicted.power + generic_power(KNOTS, time) - generic_power(KNOTS, predicted.time)
             )
-        self.time.response.expect(time)
+        self.time.response.expect(time, self.work.resolution / math.sqrt(12))
         self.power.response.expect(power)
 
     def _at_knots(self, amounts: BySetting) -> Floats:
@@ -287,4 +294,14 @@ class Learner:
         self.time.restart(time, Sample(spoiled=self._unfinished_s > 0))
         self.power.restart(power, Sample())
         self._traffic.restart()
+        self._fit_samples_to(self.epoch.windows.age_s)
         self.epoch, self.version = Epoch(Windows(self._chance)), self.version + 1
+
+    def _fit_samples_to(self, epoch_s: float) -> None:
+        """Work that keeps changing is taken to be a cycle, which longer samples average over."""
+        is_short = epoch_s < _SHORT_EPOCH_S + 6 * self._sample_s
+        self._short_epochs = self._short_epochs + 1 if is_short else 0
+        if self._short_epochs >= 3 and self._sample_s < _LONGEST_SAMPLE_S:
+            self._sample_s, self._short_epochs = max(2 * self._sample_s, 0.75), 1
+            self.time.forget_scatter()
+            self.power.forget_scatter()

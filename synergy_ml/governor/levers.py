@@ -45,6 +45,14 @@ class Lever:
         """Of each setting; 0 where it locks none."""
         return np.array([each.core_mhz if each else 0.0 for each in self.settings])
 
+    def share(self, setting: Setting | None) -> float:
+        """Of the most that the device can have, by which unlike devices are compared."""
+        return setting.core_mhz / self.highest_mhz if setting else math.inf
+
+    def at_share(self, share: float) -> Setting | None:
+        """The lowest setting that has so much."""
+        return next(each for each in reversed(self.settings) if self.share(each) >= share)
+
     def drop(self, setting: Setting | None, untouched: Untouched) -> float:
         """ln(untouched clock / this one's): the most that the logarithm of time can rise."""
         if setting is None:
@@ -70,6 +78,9 @@ class PowerLimitLever(Lever):
         limits_w = {*np.round(found_w * np.exp(-_LIMIT_STEP * steps)).astype(int).tolist(), least_w}
         lower = sorted(limits_w - {found_w}, reverse=True)
         self.settings = [None, *(Setting(0, self.default.mem_mhz, watts) for watts in lower)]
+
+    def share(self, setting: Setting | None) -> float:
+        return setting.power_limit_w / self._found_w if setting else math.inf
 
     def drop(self, setting: Setting | None, untouched: Untouched) -> float:
         if not (setting and setting.power_limit_w):

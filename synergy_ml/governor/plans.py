@@ -36,10 +36,12 @@ def changed_sources(plan: Plan) -> list[str]:
     return [file for file, then in stamps.items() if (now := source_stamp(file)) and now[1] != then]
 
 
-def best_single_clock(plan: Plan, clocks: ClockTable, untouched_mhz: int) -> Setting | None:
+def best_single_clock(
+    plan: Plan, clocks: ClockTable, untouched_mhz: int, max_slowdown: float | None = None
+) -> Setting | None:
     """For all entries, by their recorded times or else equally. None is untouched.
 
-    Each entry keeps its own cap, against the clock that the device is taken to hold untouched.
+    Each entry keeps its own cap and this one, against the clock that is taken to be untouched.
     """
     memories_mhz = {planned_setting(entry, clocks).mem_mhz for entry in plan.entries}
     if len({entry.choice.setting for entry in plan.entries}) == 1 and memories_mhz != {
@@ -51,9 +53,9 @@ def best_single_clock(plan: Plan, clocks: ClockTable, untouched_mhz: int) -> Set
     cost = np.zeros(len(drops))
     for entry in plan.entries:
         cost += (entry.time_s or 1.0) * plan_costs(entry, untouched_mhz, drops, insistence=0.05)
-        if entry.max_slowdown is not None:
+        if caps := [cap for cap in (entry.max_slowdown, max_slowdown) if cap is not None]:
             slowest = rebased(entry.curve, untouched_mhz, drops).time_high
-            cost[slowest > np.log1p(entry.max_slowdown) + 1e-4] = np.inf
+            cost[slowest > np.log1p(min(caps)) + 1e-4] = np.inf
     return lever.settings[int(np.argmin(cost))]
 
 

@@ -114,7 +114,7 @@ class Response:
         self._covariance[_CURVE, _CURVE] = slope_doubt**2 * _SMOOTH + np.diag(ripple)
         self._covariance[_LEVEL, _LEVEL] = 1e4
         self._trends = np.zeros(len(_TREND_RATES))
-        self._wander = 0.0
+        self._wander = self._bias = self._under_settings = 0.0
         self.unproven = 0.0  # what was spent under settings since the last window
         self._drop = 0.0  # the latest that was not untouched
         self.samples = 0
@@ -138,23 +138,31 @@ class Response:
 
     @property
     def excess(self) -> Excess:
-        return Excess(float(self._state[_EXCESS]), float(self._covariance[_EXCESS, _EXCESS]))
+        variance = self._covariance[_EXCESS, _EXCESS] + 2 * (self._bias * self._under_settings) ** 2
+        return Excess(float(self._state[_EXCESS]), float(variance))
 
-    def expect(self, curve: Floats) -> None:
-        """Replace the expected curve, while all samples have been untouched."""
-        self._state[_CURVE] = curve
+    def expect(self, curve: Floats, bias: float = 0.0) -> None:
+        """Replace the expected curve, while all samples have been untouched.
+
+        `bias` is an error that all samples at one setting may share.
+        """
+        self._state[_CURVE], self._bias = curve, bias
 
     def miss(self, shares: Floats, value: float, variance: float) -> tuple[float, float]:
         """How far a sample lies from what was expected, and how far it usually would."""
         row = self._row(shares)
         return value - float(row @ self._state), math.sqrt(row @ self._covariance @ row + variance)
 
-    def observe(self, shares: Floats, value: float, variance: float, seconds: float) -> None:
-        """`shares` says how its time was spread over the knots."""
+    def observe(
+        self, shares: Floats, value: float, variance: float, seconds: float, *, is_sharp: bool
+    ) -> None:
+        """`shares` says how its time was spread over the knots. Only a sharp one shows a drift."""
         row, drop = self._row(shares), float(shares @ KNOTS)
         miss, spread = self.miss(shares, value, variance)
         if self.samples:
-            self._let_wander(drop, seconds, miss / spread, spread)
+            self._let_wander(
+                drop, seconds, self._trend(miss / spread) * spread**2 if is_sharp else 0
+            )
         gain = self._covariance @ row
         gain_scale = 1 / (row @ gain + variance)
         self._state += gain * (gain_scale * miss)
@@ -170,15 +178,17 @@ class Response:
         self._covariance[_EXCESS] += untouched @ self._covariance[_CURVE]
         self._covariance[:, _EXCESS] += self._covariance[:, _CURVE] @ untouched
         self.unproven += total - untouched[0]
+        self._under_settings += total - untouched[0]
 
     def _row(self, shares: Floats) -> Floats:
         return np.concatenate([[1.0], shares, [0.0]])
 
-    def _let_wander(self, drop: float, seconds: float, surprise: float, spread: float) -> None:
+    def _trend(self, surprise: float) -> float:
         """Samples that keep missing on one side show that the work drifts."""
         self._trends += _TREND_RATES * (surprise - self._trends)
-        trend = float(np.max(self._trends**2 - (2.5 * _TREND_SPREADS) ** 2))
-        jump = max(trend, 0.0) * spread**2
+        return max(float(np.max(self._trends**2 - (2.5 * _TREND_SPREADS) ** 2)), 0.0)
+
+    def _let_wander(self, drop: float, seconds: float, jump: float) -> None:
         self._wander += (jump - self._wander * min(seconds, _WANDER_MEMORY_S)) / _WANDER_MEMORY_S
         variance = jump + (self._wander + _LEAST_WANDER) * seconds
         self._covariance[_LEVEL, _LEVEL] += variance

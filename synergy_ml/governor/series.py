@@ -95,6 +95,9 @@ class Series:
             self.worst += stall + float(spent @ -np.expm1(-self._quantity.bounds[1]))
         return self.suspect != earlier and self.suspect * earlier > 0
 
+    def forget_scatter(self) -> None:
+        self._scatter = Scatter()
+
     def write_off(self, sample: Sample) -> None:
         """Count what it has spent so far as unmeasured."""
         self.unmeasured += self.guess(sample.spent)
@@ -116,13 +119,16 @@ class Series:
             self._scatter.add(value, sample.units, next(iter(sample.observed_s)))
         switching = min(sample.switching_s / seconds, 1.0)
         mixing = shares @ KNOTS**2 - (shares @ KNOTS) ** 2  # logarithms do not quite average
-        variance = self._scatter.variance(sample.units) + switching**2 + mixing**2
+        scatter = self._scatter.variance(sample.units)
+        variance = scatter + switching**2 + mixing**2
         miss, spread = self.response.miss(shares, value, variance)
         if abs(miss) > max(_SURPRISING * spread, self._quantity.least_change):
             self.suspect = miss
             return 0.0
         self.suspect = 0.0
-        self.response.observe(shares, value, variance, sample.seconds)
+        self.response.observe(
+            shares, value, variance, sample.seconds, is_sharp=variance < 5 * scatter
+        )
         if not (switching and self.sees_stalls) or spread > 2 * switching:
             return 0.0
         self.stalls.append(sample.amount * min(max(-math.expm1(-miss), -switching), switching))

@@ -13,11 +13,11 @@ class Windows:
 
     def __init__(self, chance: random.Random, first_s: float = 0.0) -> None:
         self._chance = chance
-        self._age_s, self._due_s = 0.0, first_s
+        self.age_s, self._due_s = 0.0, first_s
         self._untouched_s = self._measured_s = 0.0  # since the work was last under a setting
 
     def ran(self, seconds: float, *, untouched: bool) -> None:
-        self._age_s += seconds
+        self.age_s += seconds
         self._untouched_s += seconds
         if not untouched:
             self._untouched_s = self._measured_s = 0.0
@@ -27,11 +27,11 @@ class Windows:
         self._measured_s += seconds
 
     def bring_forward(self) -> None:
-        self._due_s = min(self._due_s, self._age_s)
+        self._due_s = min(self._due_s, self.age_s)
 
     @property
     def is_due(self) -> bool:
-        return self._age_s >= self._due_s
+        return self.age_s >= self._due_s
 
     @property
     def may_end(self) -> bool:
@@ -45,6 +45,6 @@ class Windows:
         if self._measured_s < _WINDOW_S * share and self._untouched_s < patience_s:
             return False
         cost_s = max((_WINDOW_S + 0.1 + lag_s) * share, dwell_s * share, 1.5 * unit_s)
-        gap_s = min(_GAP_IN_WINDOWS * cost_s, 3 * cost_s + _GAP_GROWTH * self._age_s)
-        self._due_s = self._age_s + max(gap_s, least_gap_s * share) * self._chance.uniform(0.6, 1.4)
+        gap_s = min(_GAP_IN_WINDOWS * cost_s, 3 * cost_s + _GAP_GROWTH * self.age_s)
+        self._due_s = self.age_s + max(gap_s, least_gap_s * share) * self._chance.uniform(0.6, 1.4)
         return True

@@ -60,6 +60,10 @@ def short_id(device_id: str) -> str:
 def _remarks(result: Result) -> Iterator[str]:
     for record in result.clocks:
         yield f"{short_id(record.device.id)}: {_clock_line(record)}"
+    for tuning in result.tuning:
+        from synergy_ml.report.tuning import device_lines  # brings NumPy
+
+        yield f"{short_id(str(tuning.id))}: {' '.join(device_lines(tuning))}"
     for device in result.devices:
         if notes := [*device.notes, *([] if device.in_total else ["Not in the total."])]:
             yield f"{short_id(device.id)}: {' '.join(notes)}"

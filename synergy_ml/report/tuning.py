@@ -14,6 +14,25 @@ def tuning_lines(tuning: Tuning) -> Iterator[str]:
     yield f"Measured against its untouched windows: energy {energy}, time {time} (95%)."
 
 
+def device_lines(tuning: Tuning) -> Iterator[str]:
+    """For `run --target`, which has no table of the work."""
+    if tuning.switches:
+        limit = f" under a limit of {tuning.power_limit_w} W" if tuning.power_limit_w else ""
+        yield (
+            f"governed by its {tuning.signal}; lately at {tuning.core_mhz} MHz{limit}, "
+            f"against {tuning.untouched_mhz} untouched."
+        )
+        yield from tuning_lines(tuning)
+    elif advice := tuning.advice:
+        yield (
+            f"ran untouched, at {tuning.untouched_mhz} MHz. Predicted at {advice.core_mhz} MHz: "
+            f"energy {_change(advice.energy_ratio, advice.energy_interval)}, "
+            f"time {_change(advice.time_ratio, advice.time_interval)} (90%)."
+        )
+    else:
+        yield "was never seen at work, and stayed untouched."
+
+
 def _change(ratio: float | None, interval: Interval | None) -> str:
     if ratio is None or interval is None:
         return "unknown"

@@ -12,6 +12,7 @@ from synergy_ml.core.events import Upcoming
 from synergy_ml.core.notices import Notice, Notices
 from synergy_ml.core.reports import DeviceTotal, Row, Tuning
 from synergy_ml.core.settings import Setting
+from synergy_ml.core.targets import Choice, choose
 from synergy_ml.core.work import Work
 from synergy_ml.devices.device import Device
 from synergy_ml.devices.energy import Energy
@@ -24,6 +25,11 @@ from synergy_ml.keeper.limits import LEAST_DWELL_S
 from synergy_ml.report.runs import Report
 from synergy_ml.sources import learned
 from synergy_ml.sources.goals import Goals
+
+COUPLED = (
+    "This is one of several ranks, which could hide each other's slowdown. "
+    "So time is taken to follow the clock."
+)
 
 
 class Session:
@@ -139,11 +145,26 @@ class Session:
             power_limit_w=(usual and usual.power_limit_w) or None,
             untouched_mhz=governor.seen.core_mhz(None),
             switches=switches,
+            advice=None if switches else self._advice(),
             **effect,  # type: ignore[arg-type]
         )
 
+    def _advice(self) -> Choice | None:
+        times_s = {work: sum(each.seconds.values()) for work, each in self.learners.items()}
+        work = max(
+            (w for w in times_s if w.target and times_s[w]), key=times_s.__getitem__, default=None
+        )
+        curve = self.curve(work) if work else None
+        return (
+            choose(curve, work.target, work.max_slowdown)
+            if work and work.target and curve
+            else None
+        )
+
     def _remarks(self, report: Report) -> Iterable[Notice]:
-        wishes = any(row.wanted for row in (*report.kernels, *report.phases))
+        wishes = report.tuning.advice or any(
+            row.wanted for row in (*report.kernels, *report.phases)
+        )
         if wishes and not report.applied:
             cause = "" if report.refusal else self.device.clock_refusal()
             cause = "No work ran long enough for a switch to pay." if cause is None else cause

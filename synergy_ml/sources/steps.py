@@ -3,17 +3,16 @@
 import math
 from collections import deque
 from collections.abc import Callable
-from statistics import median
 
 from synergy_ml.core.events import Activity, Event, Upcoming
 from synergy_ml.core.notices import Notices
 from synergy_ml.core.work import Work
 from synergy_ml.devices.device import Usage
 from synergy_ml.governor.control import Batch
+from synergy_ml.sources.pace import Pace
 
 _JOINED_S = 0.02  # shorter steps are told together
 _GROUP_S = 0.4  # the device's busy time is taken over so long at least
-_BURSTS_BELOW, _STEADY_ABOVE = 0.9, 0.95
 
 # When something ended, and how many units it was. A Work in their place is what follows.
 Mark = tuple[float, float | Work]
@@ -35,7 +34,7 @@ class Steps:
         self._told_s = self._group_s = self._read_s = start_s
         self._units = 0.0
         self._busy: deque[tuple[float, float, float]] = deque(maxlen=4096)  # from, to, share
-        self._shares: deque[float] = deque(maxlen=5)
+        self._pace = Pace(5)
 
     def poll(self, now_s: float, usage: Usage | None) -> Batch:
         if usage:
@@ -104,8 +103,6 @@ class Steps:
 
     def _judge_pace(self, start_s: float, end_s: float) -> None:
         if self.may_be_paced and (share := self._busy_share(start_s, end_s)) is not None:
-            self._shares.append(share)
-            if len(self._shares) >= 3 or end_s - start_s > 3 * _GROUP_S:
-                work, usual = self._work, median(self._shares)
-                work.bursts = usual < (_STEADY_ABOVE if work.bursts else _BURSTS_BELOW)
-                work.lag_s = self._lag_s * work.bursts
+            self._pace.add(share, is_long=end_s - start_s > 3 * _GROUP_S)
+            self._work.bursts = self._pace.is_bursty
+            self._work.lag_s = self._lag_s * self._work.bursts

@@ -17,15 +17,11 @@ from synergy_ml.report.runs import Report
 from synergy_ml.sources.opening import Opening
 from synergy_ml.sources.requests import Request, parse_request
 from synergy_ml.sources.rows import Part, report_row
+from synergy_ml.sources.session import COUPLED
 from synergy_ml.sources.steps import Steps
 
 if TYPE_CHECKING:
     from synergy_ml.modeling.model import Model
-
-_COUPLED = (
-    "This is one of several ranks, which could hide each other's slowdown. "
-    "So time is taken to follow the clock."
-)
 
 
 class Tuner:
@@ -39,7 +35,7 @@ class Tuner:
         self._other = session.add(Work("paused"))
         if own_rank() and work.target:
             work.measurable = False
-            self._notices.note("progress", _COUPLED)
+            self._notices.note("progress", COUPLED)
         self._steps = Steps(work, control.clock(), self._notices, control.counters.lag_s)
         self._mark, self._clock = self._steps.marks.append, control.clock
         self._unsaid = self._notices.unsaid

@@ -15,7 +15,7 @@ import pytest
 import synergy_ml as sy
 from tests.real_gpu import *  # noqa: F403
 
-pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore:The default clock stays")]
+pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore:The GPU stays untouched")]
 
 CHECKOUT = Path(__file__).parents[2]
 EXAMPLES = CHECKOUT / "examples" / "queue"

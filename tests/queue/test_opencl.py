@@ -176,7 +176,7 @@ def test_where_no_clock_can_be_set_it_warns_once_and_advises(
             copy_until(queue, rig, lambda: said)
             queue.submit(*rig.spinning(0), core_mhz=705)
     report, row = queue.report().to_dict(), rows(queue)["copy"]
-    assert [str(each.message)[:23] for each in said] == ["The default clock stays"]
+    assert [str(each.message)[:23] for each in said] == ["The GPU stays untouched"]
     assert said[0].filename == __file__
     assert not gpu.pinned
     assert not report["applied"]

@@ -1,10 +1,15 @@
 """Programs for a virtual machine, and what became of them."""
 
 import random
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import synergy_ml as sy
+from synergy_ml.commands.governing import Governing
+from synergy_ml.core.notices import Notices
+from synergy_ml.devices.discovery import find_devices
+from synergy_ml.sources.requests import parse_request
 from tests.standin.virtual import Totals, virtual_machine
 
 
@@ -50,7 +55,18 @@ def _through_phases(machine, **request):
         yield step, queue
 
 
-WAYS = {"tune": _through_tune, "phases": _through_phases}
+@contextmanager
+def _through_counters(machine, **request):
+    gpus = find_devices(range(len(machine.gpus)))
+    governing = Governing(gpus, parse_request(**request), Notices())
+    with closing(governing):
+        yield (
+            lambda load, seconds: machine.work(load, seconds, machine.gpus),
+            SimpleNamespace(report=lambda: governing.reports()[0]),
+        )
+
+
+WAYS = {"tune": _through_tune, "phases": _through_phases, "counters": _through_counters}
 
 
 def run(steps, *, way="tune", seconds=60, target="MIN_ENERGY", max_slowdown=0.05, **machine):

@@ -146,10 +146,10 @@ class Machine:
             task.switch()
 
     def work(self, load, seconds, gpus=None):
-        """Launches so many untouched seconds of a load, and waits for them."""
+        """Launches so many untouched seconds of a load, or of each GPU's own, and waits."""
         gpus = gpus or [self.gpu]
         for gpu in gpus:
-            if getattr(gpu, "following", None) is not load:
+            if load and getattr(gpu, "following", None) is not load:
                 gpu.follow(load)
                 gpu.following = load
             gpu.launch(seconds)
