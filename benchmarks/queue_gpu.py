@@ -1,6 +1,8 @@
 """The queue on a real GPU, which it only reads: python -m benchmarks.queue_gpu PART...
 
 overhead  `submit` against a bare CuPy launch
+step      `tuning.step()`, and what governing costs a loop that is bound by its launches
+capped    the clock that is reported for a training loop at the power cap, and the true one
 memory    resident memory over a million launches
 energy    the mini-application's kernels against long runs of each alone
 verify    `verify` of a program against itself, ten times
@@ -25,6 +27,14 @@ CHECKOUT = Path(__file__).resolve().parents[1]
 SAXPY = """extern "C" __global__ void saxpy(int n, float a, const float *x, float *y) {
     int i = blockIdx.x * blockDim.x + threadIdx.x;
     if (i < n) y[i] += a * x[i];
+}"""
+CYCLES = """extern "C" __global__ void cycles(float *mhz) {
+    unsigned long long start_ns, now_ns;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(start_ns));
+    long long start = clock64();
+    do asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now_ns));
+    while (now_ns - start_ns < 40000);
+    *mhz = 1e3f * (clock64() - start) / (now_ns - start_ns);
 }"""
 
 
@@ -74,6 +84,58 @@ def overhead(launches=20_000):
             f"1 launch in {row['launches'] // row['timed']} timed; "
             f"the first {launches} took {first_s * launches:.2f} s"
         )
+
+
+def step(count=200_000):
+    kernel, *launch = tiny_launch()
+
+    def loop_s(call):
+        start_s = time.perf_counter()
+        for _ in range(count):
+            call()
+        return (time.perf_counter() - start_s) / count
+
+    bare_s = median(loop_s(lambda: kernel(*launch)) for _ in range(2))
+    with sy.tune(target="MIN_ENERGY", max_slowdown=0.05) as tuning:
+        step_s = median(loop_s(tuning.step) for _ in range(7))
+        time.sleep(0.5)
+        tuned_s = median(loop_s(lambda: kernel(*launch)) for _ in range(2))
+    print(
+        f"step() {1e6 * step_s:.2f} us, with the governor's share; a launch {1e6 * bare_s:.2f} us "
+        f"alone and {1e6 * tuned_s:.2f} us beside the governor"
+    )
+
+
+def capped(seconds=8):
+    """The true clock is that of a kernel which counts cycles against the GPU's timer."""
+    import cupy
+    import torch
+
+    layers = [torch.nn.Linear(8192, 8192, bias=False) for _ in range(4)]
+    model = torch.nn.Sequential(*layers).cuda().bfloat16()
+    optimizer, batch = (
+        torch.optim.SGD(model.parameters(), 1e-4),
+        torch.randn(8192, 8192).cuda().bfloat16(),
+    )
+    count_cycles, clocks_mhz, steps = (
+        cupy.RawKernel(CYCLES, "cycles"),
+        cupy.zeros(9999, np.float32),
+        0,
+    )
+    model(batch).square().mean().backward()
+    with sy.tune(target="MIN_ENERGY", max_slowdown=0.05) as tuning:
+        end_s = time.monotonic() + seconds
+        while time.monotonic() < end_s:
+            loss = model(batch).square().mean()
+            count_cycles((1,), (1,), (clocks_mhz[2 * steps :],))
+            loss.backward()
+            count_cycles((1,), (1,), (clocks_mhz[2 * steps + 1 :],))
+            optimizer.step()
+            loss.item()
+            tuning.step()
+            steps += 1
+    print(tuning.report())
+    print(f"counted on the GPU: {float(clocks_mhz[: 2 * steps].mean()):.0f} MHz")
 
 
 def memory():
@@ -143,6 +205,6 @@ def verify(tries=10):
 if __name__ == "__main__":
     os.environ["SYNERGY_READ_ONLY"] = "1"
     warnings.filterwarnings("ignore", "The GPU stays untouched")
-    parts = {part.__name__: part for part in (overhead, memory, energy, verify)}
+    parts = {part.__name__: part for part in (overhead, step, capped, memory, energy, verify)}
     for name in sys.argv[1:] or parts:
         parts[name]()

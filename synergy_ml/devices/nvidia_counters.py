@@ -23,9 +23,9 @@ class UtilizationCounters(ActivityCounters):
 
 
 class GpmCounters(ActivityCounters):
-    """The driver renews them every 100 ms. Making one raises DeviceError where there is no GPM."""
+    """A sample may be 200 ms old. Making one raises DeviceError where there is no GPM."""
 
-    lag_s = 0.1
+    lag_s = 0.2
     resolution, saturation = 0.0, 1.0
 
     def __init__(self, handle: object) -> None:

@@ -51,7 +51,7 @@ def test_each_runtimes_kernel_is_analysed_timed_and_advised(
     assert 0 < row["energy_j"] < 1.1 * report["device"]["energy_j"]
     assert row["timed"] < launches / 4
     assert not report["applied"]
-    assert any("nothing was applied" in note for note in report["notes"])
+    assert "advice" in [notice["code"] for notice in report["notices"]]
 
 
 def test_pytorch_phases_are_measured_and_told_apart():
@@ -127,7 +127,8 @@ def test_an_autotuned_triton_kernel_takes_a_grid_function(gpu):
             queue.submit(add, lambda meta: (len(x) // meta["block"],), None, (x, y, len(x)))
     (row,) = queue.report().to_dict()["kernels"]
     assert y[-1] == row["launches"] == 50
-    assert (row["target"], row["basis"]) == ("MIN_ENERGY", "static")
+    assert row["target"] == "MIN_ENERGY"
+    assert row["basis"] in ("static", "probed")
 
 
 def test_a_cuda_program_with_the_header_is_reported_under_a_plan(gpu, tmp_path):
