@@ -20,6 +20,7 @@ from synergy_ml.analysis.frontend import tools
 from synergy_ml.analysis.frontend.compiler import compile_unit
 from synergy_ml.analysis.frontend.unit import Compiled, Flags, Unit
 from synergy_ml.analysis.module import analyse_ptx
+from synergy_ml.analysis.ptx.short_names import short_names
 from synergy_ml.analysis.request import describe_request
 from synergy_ml.report.terminal import print_table
 
@@ -86,6 +87,19 @@ def counting(compiled: Compiled, n: int = 10_000) -> Callable[[], object]:
     return lambda: analyse_ptx("generated", compiled, request)
 
 
+def shortening(count: int) -> Callable[[], object]:
+    """Of names like PyTorch's, ten of which become alike."""
+    operations = (
+        f"at::native::op{n // 10}(at::Iterator&)::{{lambda()#{n % 10}}}::operator()() const"
+        for n in range(count)
+    )
+    names = [
+        f"void at::native::elementwise_kernel<4, {each}, std::array<char*, 2ul> >(int, {each})"
+        for each in operations
+    ]
+    return lambda: short_names(names)
+
+
 def peak_bytes(work: Callable[[], object]) -> int:
     tracemalloc.start()
     work()
@@ -121,6 +135,9 @@ def main() -> None:
             rows.append(
                 (f"{what}: memory", peak_bytes(counting(large)) / peak_bytes(counting(small)), 0)
             )
+    rows.append(
+        ("shortening 100,000 names / 10,000", *ratio(shortening(10**5), shortening(10**4), 3))
+    )
     cells = ([what, f"{times:.2f}", f"{ms:.1f}" if ms else ""] for what, times, ms in rows)
     print_table(["measured", "ratio", "baseline (ms)"], cells, right=["ratio", "baseline (ms)"])
 
