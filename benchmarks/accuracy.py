@@ -11,7 +11,7 @@ from public_sweeps import DEVICES, parser, read_kernels
 
 from synergy_ml.core.targets import Target
 from synergy_ml.modeling.evaluation import Evaluation, evaluate_kernels
-from synergy_ml.modeling.training import fit
+from synergy_ml.modeling.training import fit, with_accuracy
 from synergy_ml.report.sheets import percent
 from synergy_ml.report.terminal import print_table
 
@@ -25,12 +25,20 @@ CAP, FAR_OVER_CAP = 0.05, 1.07
 def fits(device, microbenchmarks, programs, method, leave_one_out):
     """Pairs of a model and the kernels that it has not seen."""
     card = replace(device.card, method=method)
+
+    def trained(kernels):
+        """Cross-validation on those kernels alone says how far to trust their features."""
+        model = fit(kernels, device.default, card)
+        return (
+            with_accuracy(model, kernels) if method == "curve" and model.card.extractor else model
+        )
+
     if microbenchmarks and not leave_one_out:
-        return [(fit(microbenchmarks, device.default, card), programs)]
+        return [(trained(microbenchmarks), programs)]
     pairs = []
     for group in sorted({kernel.group for kernel in programs}):
         seen = microbenchmarks + [kernel for kernel in programs if kernel.group != group]
-        pairs.append((fit(seen, device.default, card), [k for k in programs if k not in seen]))
+        pairs.append((trained(seen), [k for k in programs if k not in seen]))
     return pairs
 
 

@@ -1,89 +1,95 @@
-"""Rebuilds the shipped models in models/ from the public sweeps."""
+"""Rebuilds the shipped models in models/ from the public sweeps and our own measurements.
+
+Needs nvcc and Triton, for the features of the launches that were timed on Hopper, but no GPU.
+"""
 
 from dataclasses import replace
 from pathlib import Path
 
+import hopper
 import numpy as np
 import pandas as pd
-from public_sweeps import DEVICES, hardware, parser, read_kernels
+from public_sweeps import DEVICES, SPARSE_DEVICES, all_kernels, parser
 
 from synergy_ml.core.curves import ClockGrid
-from synergy_ml.core.settings import Setting
-from synergy_ml.modeling.card import ModelCard
-from synergy_ml.modeling.curve_model import CurveModel, CurveParameters
-from synergy_ml.modeling.departures import Departures
-from synergy_ml.modeling.physics import Clocks, DevicePower
-from synergy_ml.modeling.scoring import FixedClocks
+from synergy_ml.modeling.capped_fit import fit_capped_physics
+from synergy_ml.modeling.card import kernel_key
+from synergy_ml.modeling.curve_fit import fitted_kernels
+from synergy_ml.modeling.estimated import physical_model
+from synergy_ml.modeling.launch_time import fitted_costs
 from synergy_ml.modeling.training import fit, with_accuracy
+from synergy_ml.modeling.training_set import TrainingSet, matrix_of
 
-H100_DEFAULT = Setting(1980, 2619)
-H100_OVER_A100_POWER = 700 / 400  # the SXM boards' power limits
-H100_DOUBT = 3.0
+DOUBTS = (1.0, 0.02)
+NOTES = {
+    "a100-pcie80": "Clocks below 1005 MHz were not measured.",
+    "rtxpro6000": "Clocks below 1005 MHz were not measured. The edition is inferred.",
+    "a40": "Clocks below 855 MHz were met only under power limits.",
+    "h100": "Measured by us: the time of {timed} launches at 1980 and about 1500 MHz, and power at "
+    "the default. Power at other clocks rests on five programs under power limits, and on a "
+    "voltage curve inferred from idle power that K. Lee measured for EnergAIzer.",
+    "h200": "Measured by us: power at the default clock, and the time of {timed} launches at two "
+    "clocks. Other launches' time is the H100's model, on this board's bandwidth. Power at other "
+    "clocks rests on four approximate sweeps of one program.",
+}
 
 
 def h100_voltage(data):
-    """The knee and slope, from idle power. On the A100, both idle power and voltage are known."""
+    """The knee, slope and bend, from idle power. On the A100, both that and voltage are known."""
     a100, h100 = (pd.read_csv(data / f"{name}-idle.csv") for name in ("a100", "h100"))
     rising = a100[a100.voltage_mv > a100.voltage_mv.min()]
     exponent = np.polyfit(np.log(rising.voltage_mv), np.log(rising.idle_w), 1)[0]
     h100 = h100[1:]  # its first row is an outlier
-    flat_w = h100.idle_w[h100.core_mhz < H100_DEFAULT.core_mhz / 2].median()
-    volts = (h100.idle_w / flat_w) ** (1 / exponent)
-    above = volts > 1.03
-    slope, intercept = np.polyfit(h100.core_mhz[above] / H100_DEFAULT.core_mhz, volts[above], 1)
-    a100_flat_w = a100.idle_w[a100.voltage_mv == a100.voltage_mv.min()].median()
-    return float((1 - intercept) / slope), float(slope), float(flat_w / a100_flat_w), h100.core_mhz
+    core = h100.core_mhz / h100.core_mhz.max()
+    volts = (h100.idle_w / h100.idle_w[core < 0.5].median()) ** (1 / exponent)
+    slope, intercept = np.polyfit(core[volts > 1.03], volts[volts > 1.03], 1)
+    return float((1 - intercept) / slope), float(slope), 0.0
 
 
-def estimate_h100(a100, data):
-    """The A100's kernels and power, scaled, on the voltage curve that H100 idle power suggests."""
-    knee, slope, more_idle, clocks = h100_voltage(data)
-    lowest_mhz = a100.grid.core_mhz.min() / a100.grid.default.core_mhz * H100_DEFAULT.core_mhz
-    settings = [Setting(int(core), H100_DEFAULT.mem_mhz) for core in clocks if core >= lowest_mhz]
-    grid, known, scale = ClockGrid(settings, H100_DEFAULT), a100.parameters, H100_OVER_A100_POWER
-    power = DevicePower(
-        knee, slope, 0.0, known.power.static_w * more_idle, known.power.core_clock_w * scale, 0.0
+def sparse_model(device, programs, data, costs=None, without_kind=None):
+    """Physics alone. Some of these programs lack a row at the default, which it does not need."""
+    board, grid = device.board, ClockGrid({s for k in programs for s in k.settings}, device.default)
+    matrices = (matrix_of(programs, grid, column) for column in ("time_s", "energy_j"))
+    training = TrainingSet(tuple(programs), grid, *matrices, (), (), board.power_limit_w)
+    physics = fit_capped_physics(training, h100_voltage(data) if device.name == "h100" else None)
+    kernels, dram_w = fitted_kernels(training, physics)
+    note = NOTES.get(device.name)
+    if board.architecture.name == "hopper":
+        costs = costs or fitted_costs()
+        kernels = hopper.with_launches(kernels, board, physics.power, dram_w, costs, without_kind)
+        note = note.format(timed=len(hopper.timings(device.name)) or "no")
+    keys = tuple(kernel_key(each.name) for each in programs)
+    card = replace(device.card, trained_on=keys, notes=(note,) if note else ())
+    return replace(
+        physical_model(board, card, physics.power, kernels, dram_w, *DOUBTS), costs=costs
     )
-    kernels = replace(
-        known.kernels,
-        core_w=known.kernels.core_w * scale,
-        memory_w=known.kernels.memory_w * scale,
-        loadings=np.zeros((len(known.kernels), 0)),
-    )
-    size = 2 * len(grid)
-    noise = np.full(size, np.median(known.departures.noise))
-    departures = Departures(np.zeros(size), np.zeros((0, size)), noise, 0.0)
-    time = kernels.timing.time_ratio(Clocks.of(grid))
-    energy = time * power.power_w(Clocks.of(grid), time, kernels.core_w, kernels.memory_w)
-    card = ModelCard(
-        "h100",
-        "curve",
-        "no sweep. The a100 model, scaled by the boards' power limits, with a voltage curve from "
-        "idle power measured for EnergAIzer by K. Lee (GitHub: "
-        "yifueve/energaizer-ispass26-artifact, cd60749; MIT).",
-        "H100 SXM",
-        ("H100", "H200", "GH200"),
-        estimated=True,
-        hardware=hardware(H100_DEFAULT, 132, 128, 1 / 2, 3352, 50),
-    )
-    parameters = CurveParameters(power, known.dram_w * scale, departures, kernels, None, H100_DOUBT)
-    return CurveModel(card, grid, (), FixedClocks.fit(grid, time, energy), grid, parameters)
+
+
+def build(device, data, ptx):
+    kernels = all_kernels(device, data, ptx)
+    if device.name in SPARSE_DEVICES:
+
+        def refit(programs):
+            return sparse_model(device, programs, data)
+
+        return with_accuracy(refit(kernels), kernels, refit=refit)
+    model = with_accuracy(fit(kernels, device.default, device.card), kernels)
+    # The A100's stages ran on a board with a higher limit than its data sheet's.
+    limited = replace(model.parameters, power_limit_w=device.board.power_limit_w)
+    return replace(model, parameters=limited)
 
 
 def main():
     arguments = parser(__doc__)
     arguments.add_argument("-o", type=Path, default=Path(__file__).parent.parent / "models")
+    arguments.add_argument("--only", action="append", metavar="MODEL")
     options = arguments.parse_args()
-    models = {}
-    for name, device in DEVICES.items():
-        microbenchmarks, programs = read_kernels(device, options.data, options.ptx)
-        kernels = microbenchmarks + programs
-        models[name] = with_accuracy(fit(kernels, device.default, device.card), kernels)
-    models["h100"] = estimate_h100(models["a100"], options.data)
-    for name, model in models.items():
-        path = options.o / f"{name}.json"
-        model.save(path)
-        print(f"{path.name}: {path.stat().st_size / 1000:.0f} kB. {model.source_note}")
+    for name, device in (DEVICES | SPARSE_DEVICES).items():
+        if name in (options.only or [name]):
+            model, path = build(device, options.data, options.ptx), options.o / f"{name}.json"
+            model.save(path)
+            trust = model.parameters.static_trust
+            print(f"{path.name}: {path.stat().st_size / 1000:.0f} kB, static trust {trust}")
 
 
 if __name__ == "__main__":

@@ -1,86 +1,98 @@
-"""The public sweeps that the shipped models are fitted to and scored on, and their devices."""
+"""The public sweeps that the shipped models are fitted to and scored on, and their boards."""
 
 import argparse
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+
 from synergy_ml.core.settings import Setting
-from synergy_ml.modeling.card import Hardware, ModelCard
+from synergy_ml.modeling.boards import boards
+from synergy_ml.modeling.card import ModelCard
 from synergy_ml.modeling.model import describe
 from synergy_ml.tables.sweep_reader import read_sweeps
+
+BOARDS = {board.model: board for board in boards() if board.model}
+_WANG = "Wang et al. (GitHub: blackjack2015/NV-DVFS-Benchmark, f189504)"
+_PERSEUS = "Chung et al. (GitHub: ml-energy/zeus, 1b1c4a9; Apache-2.0)"
+_GIORDANO = "Giordano (GitHub: giordano/gpu-power-frequency-benchmarks, 2fe08d2)"
+_ZEUS = "You, Chung and Chowdhury (GitHub: ml-energy/zeus, 75a8b93; Apache-2.0)"
 
 
 @dataclass(frozen=True)
 class Device:
-    card: ModelCard
-    default: Setting
-    microbenchmarks: str | None
+    name: str  # of its model
+    credit: str
     programs: str
+    microbenchmarks: str | None = None
+    more: str | None = None  # programs from another source
+    default_mhz: int | None = None  # where the sweep's is not the board's
+
+    @property
+    def board(self):
+        return BOARDS[self.name]
+
+    @property
+    def default(self):
+        return Setting(self.default_mhz or self.board.core_mhz, self.board.mem_mhz)
+
+    @property
+    def card(self):
+        board, hardware = self.board, self.board.hardware(self.default_mhz)
+        data = f"measured by {self.credit}."
+        return ModelCard(self.name, "curve", data, board.name, board.names, hardware=hardware)
 
 
-def hardware(default, multiprocessors, fp32_lanes, fp64_share, dram_gb_per_s, l2_mib):
-    """From NVIDIA's data sheets. A lane does a multiply and an add in each cycle."""
-    fp32 = 2.0 * multiprocessors * fp32_lanes * default.core_mhz * 1e6
-    return Hardware(multiprocessors, l2_mib * 2**20, fp32, fp32 * fp64_share, dram_gb_per_s * 1e9)
-
-
-def _device(name, title, names, default, facts, files, data):
-    default = Setting(*default)
-    card = ModelCard(name, "curve", data, title, names, hardware=hardware(default, *facts))
-    return Device(card, default, *files)
-
-
-_WANG = "measured by Wang et al. (GitHub: blackjack2015/NV-DVFS-Benchmark, f189504)."
+# With enough kernels and clocks to learn how they depart from the physics.
 DEVICES = {
-    device.card.name: device
+    device.name: device
     for device in [
-        _device(
+        Device(
             "v100",
-            "Tesla V100 SXM2",
-            ("V100",),
-            (1312, 877),
-            (80, 64, 1 / 2, 900, 6),
-            ("synergy-v100/training-data", "synergy-v100/testing-data"),
-            "measured by Fan et al., SC '23 (GitHub: unisa-hpc/synergy-sc-ae, f19ecee).",
+            "Fan et al., SC '23 (GitHub: unisa-hpc/synergy-sc-ae, f19ecee)",
+            "synergy-v100/testing-data",
+            "synergy-v100/training-data",
+            default_mhz=1312,
         ),
-        _device(
-            "v100-pcie",
-            "Tesla V100 PCIe",
-            ("V100 PCIE", "V100S"),
-            (1380, 877),
-            (80, 64, 1 / 2, 900, 6),
-            ("v100-pcie-micro.csv", "v100-pcie-kernels.csv"),
-            _WANG,
-        ),
-        _device(
-            "rtx8000",
-            "Quadro RTX 8000",
-            ("RTX 8000",),
-            (1710, 6500),
-            (72, 64, 1 / 32, 624, 6),
-            ("rtx8000-micro.csv", "rtx8000-kernels.csv"),
-            _WANG,
-        ),
-        _device(
+        Device("v100-pcie", _WANG, "v100-pcie-kernels.csv", "v100-pcie-micro.csv"),
+        Device("rtx8000", _WANG, "rtx8000-kernels.csv", "rtx8000-micro.csv"),
+        Device(
             "a100",
-            "A100 SXM4 80 GB",
-            ("A100",),
-            (1410, 1593),
-            (108, 64, 1 / 2, 2039, 40),
-            (None, "a100-apps.csv"),
-            "whole programs, measured by Ali et al. (GitHub: ghazanfarttu/"
-            "Optimal-GPU-frequency-using-DNN-based-models, 19c292a; BSD-3-Clause).",
+            "Ali et al. (GitHub: ghazanfarttu/Optimal-GPU-frequency-using-DNN-based-models, "
+            f"19c292a; BSD-3-Clause) and {_PERSEUS}",
+            "a100-apps.csv",
+            more="a100-stages.csv",
         ),
-        _device(
+        Device(
             "titanx",
-            "GeForce GTX Titan X",
-            ("GTX TITAN X",),
-            (975, 3505),
-            (24, 128, 1 / 32, 336.5, 3),
-            ("titanx-micro.csv", "titanx-apps.csv"),
-            "measured by Guerreiro et al. "
-            "(GitHub: hpc-ulisboa/gpuPTXModel, db54a50; BSD-3-Clause).",
+            "Guerreiro et al. (GitHub: hpc-ulisboa/gpuPTXModel, db54a50; BSD-3-Clause)",
+            "titanx-apps.csv",
+            "titanx-micro.csv",
+        ),
+    ]
+}
+# With a few programs, or few clocks. Their models are physics alone.
+SPARSE_DEVICES = {
+    device.name: device
+    for device in [
+        Device(
+            "a100-pcie40",
+            "K. Lee for EnergAIzer (GitHub: yifueve/energaizer-ispass26-artifact, cd60749; MIT)",
+            "a100-pcie40-prefill.csv",
+        ),
+        Device("a100-pcie80", _GIORDANO, "a100-pcie80-grid.csv"),
+        Device("a40", f"{_PERSEUS} and {_ZEUS}", "a40-stages.csv", more="a40-limits.csv"),
+        Device("rtxpro6000", _GIORDANO, "rtxpro6000-grid.csv"),
+        Device(
+            "h100",
+            "the authors of EcoSched (GitHub: zzheng33/EcoSched, ba3be70)",
+            "h100-limits.csv",
+        ),
+        Device(
+            "h200",
+            "Afzal et al. (GitHub: AyeshaAfzal91/GPU-Energy-Sweetspot, 78f7799)",
+            "h200-amber.csv",
         ),
     ]
 }
@@ -99,11 +111,33 @@ def parser(description, ptx=True):
 def read_kernels(device, data, ptx=None):
     """The microbenchmarks and the programs; with our own features, where a table names its PTX."""
     return tuple(
-        [_with_features(kernel, device, ptx) for kernel in read_sweeps(data / name).kernels]
-        if name
-        else []
+        read_table(device, data / name, ptx) if name else []
         for name in (device.microbenchmarks, device.programs)
     )
+
+
+def all_kernels(device, data, ptx=None):
+    microbenchmarks, programs = read_kernels(device, data, ptx)
+    more = read_table(device, data / device.more) if device.more else []
+    return microbenchmarks + programs + more
+
+
+def read_table(device, path, ptx=None):
+    return [_with_features(_on_board(k, device), device, ptx) for k in read_sweeps(path).kernels]
+
+
+def _on_board(kernel, device):
+    """Every table names the untouched board alike: by its default clocks, and no limit."""
+    limit_w = kernel.power_limit_w
+    named = replace(
+        kernel,
+        core_mhz=np.where(kernel.core_mhz, kernel.core_mhz, device.default.core_mhz),
+        mem_mhz=np.where(kernel.mem_mhz, kernel.mem_mhz, device.default.mem_mhz),
+        power_limit_w=np.where(limit_w == device.board.power_limit_w, 0, limit_w),
+    )
+    order = np.lexsort((named.power_limit_w, named.mem_mhz, named.core_mhz))
+    arrays = {each.name: getattr(named, each.name) for each in fields(named)}
+    return replace(named, **{k: v[order] for k, v in arrays.items() if isinstance(v, np.ndarray)})
 
 
 def _with_features(kernel, device, ptx):
@@ -111,7 +145,11 @@ def _with_features(kernel, device, ptx):
         return kernel
     features = _extract(ptx / f"{kernel.program}.ptx", kernel.entry)
     description = describe(features, device.card.hardware.l2_bytes)
-    return replace(kernel, features=description.values, extractor=description.extractor)
+    # The microbenchmarks share 18 entries, and differ in arguments that were not published.
+    unknown = {"assumed_loops": 1} if kernel.name != kernel.program else {}
+    return replace(
+        kernel, features={**description.values, **unknown}, extractor=description.extractor
+    )
 
 
 @cache

@@ -2,6 +2,7 @@
 
 import json
 import re
+import runpy
 import subprocess
 import sys
 from collections import Counter
@@ -71,9 +72,7 @@ def build_launches(folder: Path, arch: int = 90) -> list[Launch]:
     ]
     jobs: list[Callable] = [partial(_from_file, *each) for each in files]
     try:
-        from benchmarks.timed_kernels.triton_kernels import LAUNCHES
-
-        jobs += [partial(_from_triton, number) for number in range(len(LAUNCHES))]
+        jobs += [partial(_from_triton, number) for number in range(len(_triton_launches()))]
     except ImportError as error:
         print(f"No Triton kernels: {error}", file=sys.stderr)
     programs = dict.fromkeys(each.program for each in load_suite())
@@ -125,13 +124,15 @@ def _kernels(text: str) -> Iterator[tuple[str, str, str, str]]:
             yield kind or kinds[name], name, comments, parameters
 
 
+def _triton_launches() -> list:
+    return runpy.run_path(str(HERE / "timed_kernels/triton_kernels.py"))["LAUNCHES"]
+
+
 def _from_triton(number: int, folder: Path, arch: int) -> list[Launch]:
     import triton
     from triton.backends.compiler import GPUTarget
 
-    from benchmarks.timed_kernels.triton_kernels import LAUNCHES
-
-    kernel, kind, of_type, grid, warps, given = LAUNCHES[number]
+    kernel, kind, of_type, grid, warps, given = _triton_launches()[number]
     constants = {each.name: given[each.name] for each in kernel.params if each.is_constexpr}
     passed = [name for name in kernel.arg_names if name not in constants]
     signature = {name: "i32" if name in given else f"*{of_type}" for name in passed}

@@ -1,15 +1,17 @@
 """Times kernels at a Hopper GPU's top clock and at about 1500 MHz, with no setting changed.
 
-    python -m benchmarks.two_clocks RUNS.jsonl [--budget-s 170]
+    python -m benchmarks.two_clocks RUNS.jsonl [--budget-s 170] [--table TABLE.csv]
 
 Large matrix products hold the GPU at its power cap, so it lowers its own clock, and the clock stays
 there for a short kernel between them. A one-thread kernel reads the true clock on both sides. The
 products also empty the caches. Needs CuPy, PyTorch, Triton and nvcc. NVML is only read.
 
 A line is added to RUNS.jsonl for each launch. Launches that are in it already are not repeated.
+The table has their medians, as in `measured/`; with a budget of 0 it is made without a GPU.
 """
 
 import argparse
+import csv
 import json
 import multiprocessing
 import tempfile
@@ -39,6 +41,7 @@ GPM_METRICS = {
     "fp32_active": 12,
     "fp16_active": 13,
 }
+STEADY_COLUMNS = ("steady_mhz", "steady_s", "power_w", *GPM_METRICS)
 
 
 class Gpu:
@@ -183,27 +186,58 @@ def measure(launches: list[Launch], path: Path, deadline_s: float) -> None:
         print(f"{len(launches)} launches left. The last: {found[batch[-1].name]}", flush=True)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runs", type=Path)
-    parser.add_argument("--budget-s", type=float, default=170, help="stop after about this long")
-    options = parser.parse_args()
-    deadline_s = time.time() + options.budget_s
-    options.runs.touch()
+def summary(run: dict) -> dict:
+    """The clock at the cap varies, so each sample is moved to its median along a power law."""
+    top, capped = np.array(run["top"]), np.array(run["capped"])
+    top_s, top_mhz, mhz = np.median(top[:, 0]), np.median(top[:, 1:]), capped[:, 1:].mean(axis=1)
+    slope = np.median(np.log(capped[:, 0] / top_s) / np.log(top_mhz / mhz))
+    row = {
+        "top_mhz": top_mhz,
+        "top_s": top_s,
+        "capped_mhz": np.median(mhz),
+        "capped_s": top_s * (top_mhz / np.median(mhz)) ** slope,
+    }
+    steady = {key: run[key] for key in STEADY_COLUMNS if key in run}
+    return {"launch": run["name"]} | {key: f"{value:.5g}" for key, value in (row | steady).items()}
+
+
+def write_table(runs: Path, table: Path) -> None:
+    rows = [summary(r) for r in map(json.loads, runs.read_text().splitlines()) if "capped" in r]
+    with table.open("w", newline="") as file:
+        columns = list(dict.fromkeys(key for row in rows for key in row))
+        writer = csv.DictWriter(file, columns, lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def measure_all(runs: Path, deadline_s: float) -> None:
+    runs.touch()
     with tempfile.TemporaryDirectory() as folder:
         launches, left = build_launches(Path(folder)), None
         while time.time() < deadline_s - 10:
-            done = {json.loads(line)["name"] for line in options.runs.read_text().splitlines()}
+            done = {json.loads(line)["name"] for line in runs.read_text().splitlines()}
             earlier, left = left, [each for each in launches if each.name not in done]
             if not left or (earlier and len(left) == len(earlier)):
                 break
             print(f"{len(left)} launches in {deadline_s - time.time():.0f} s", flush=True)
             worker = multiprocessing.get_context("spawn").Process(
-                target=measure, args=(left, options.runs, deadline_s)
+                target=measure, args=(left, runs, deadline_s)
             )
             worker.start()
             worker.join(deadline_s + 10 - time.time())
             worker.kill()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", type=Path)
+    parser.add_argument("--budget-s", type=float, default=170, help="stop after about this long")
+    parser.add_argument("--table", type=Path)
+    options = parser.parse_args()
+    if options.budget_s:
+        measure_all(options.runs, time.time() + options.budget_s)
+    if options.table:
+        write_table(options.runs, options.table)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,9 @@ from synergy_ml.base import files
 ModelOption = Annotated[
     str,
     typer.Option(
-        "--model", metavar="NAME|PATH", help="A name from `synergy-ml models`, or a file."
+        "--model",
+        metavar="NAME|PATH",
+        help="A name from `synergy-ml models`, a board's, or a file.",
     ),
 ]
 TargetOption = Annotated[

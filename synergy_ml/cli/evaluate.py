@@ -29,13 +29,12 @@ def command(
     Without --target, the targets are MIN_ENERGY, MIN_EDP and MIN_ED2P.
     """
     from synergy_ml.core.targets import parse_slowdown
-    from synergy_ml.modeling.catalog import model_path
     from synergy_ml.modeling.evaluation import evaluate
     from synergy_ml.report import accuracy, pages, plots
     from synergy_ml.report.predictions import model_line
 
     cap = None if max_slowdown is None else parse_slowdown(max_slowdown)
-    options.check_outputs(plot, html, inputs=[*options.files_under(tables), model_path(model)])
+    options.check_outputs(plot, html, inputs=[*options.files_under(tables), Path(model)])
     with show_progress() as progress:
         result = evaluate(
             tables,

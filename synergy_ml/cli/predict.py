@@ -5,10 +5,13 @@ from typing import Annotated
 
 import typer
 
+from synergy_ml.base.errors import InputError
 from synergy_ml.base.files import write_atomically
 from synergy_ml.cli import _model_options as options
 from synergy_ml.cli import _source_options as source
 from synergy_ml.cli._output import JsonFlag, print_json, print_text, print_warning, show_progress
+
+SETTINGS = source.SETTINGS
 
 
 def command(
@@ -16,6 +19,12 @@ def command(
     model: options.ModelOption,
     targets: options.TargetOption = None,
     max_slowdown: options.SlowdownOption = None,
+    clocks: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--clock", metavar="CORE[,MEM]", help="Predict at this clock. May be repeated."
+        ),
+    ] = None,
     defines: source.Defines = None,
     include_dirs: source.IncludeDirs = None,
     kernel: source.Kernel = None,
@@ -36,16 +45,18 @@ def command(
 ) -> None:
     """Choose a clock for each kernel from its source. Needs no GPU.
 
-    Without --target, a kernel's pragma decides, else MIN_EDP.
+    Without --target or --clock, a kernel's pragma decides, else MIN_EDP.
     """
     from synergy_ml.core.plans import write_plan
     from synergy_ml.core.targets import parse_slowdown
-    from synergy_ml.modeling.catalog import load_model, model_path
+    from synergy_ml.modeling.catalog import load_model
     from synergy_ml.modeling.prediction import plan_of, predict
     from synergy_ml.report import predictions
 
     cap = None if max_slowdown is None else parse_slowdown(max_slowdown)
-    options.check_outputs(plot, html, plan, inputs=[*files, model_path(model)])
+    if clocks and not targets and (plan or with_gpu_freq or max_slowdown):
+        raise InputError("-o, --gpu-freq and --max-slowdown serve a target. Add --target.")
+    options.check_outputs(plot, html, plan, inputs=[*files, Path(model)])
     loaded = load_model(model)
     with show_progress() as progress:
         found = predict(
@@ -53,6 +64,7 @@ def command(
             model=loaded,
             targets=targets or (),
             max_slowdown=cap,
+            clocks=list(clocks or ()),
             defines=defines or (),
             include_dirs=include_dirs or (),
             kernel=kernel,

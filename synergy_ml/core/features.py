@@ -36,6 +36,7 @@ TIMING_FEATURES = (
     "memory_waits",  # round trips to global memory that its warp makes one after another
     "loc_cycles",  # a thread's share of shared memory's cycles, bank conflicts included
     "l1_lines",  # its share of the lines of 128 bytes that its warp's requests touch
+    "l1_cycles",  # as loc_cycles
     "l2_read_bytes",  # that L1 does not hold
     "l2_read_lines",
     "l2_write_bytes",

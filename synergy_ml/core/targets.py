@@ -52,16 +52,16 @@ class Choice:
     energy_ratio: float
     time_interval: tuple[float, float]
     energy_interval: tuple[float, float]
+    power_limit_w: int = 0
 
     @property
     def setting(self) -> Setting:
-        return Setting(self.core_mhz, self.mem_mhz)
+        return Setting(self.core_mhz, self.mem_mhz, self.power_limit_w)
 
     def to_json(self) -> dict[str, Any]:
         return {
             "target": self.target,
-            "core_mhz": self.core_mhz,
-            "mem_mhz": self.mem_mhz,
+            **self.setting.to_json(),
             "time_ratio": self.time_ratio,
             "energy_ratio": self.energy_ratio,
             "time_interval": list(self.time_interval),
@@ -153,4 +153,5 @@ def choice_at(curve: Curve, target: Target, index: int) -> Choice:
         float(energy.expected[index]),
         (float(time.low[index]), float(time.high[index])),
         (float(energy.low[index]), float(energy.high[index])),
+        setting.power_limit_w,
     )

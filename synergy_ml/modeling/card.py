@@ -1,33 +1,38 @@
 """What a model says about itself: its device, its data, its method and its measured accuracy."""
 
 import hashlib
-from dataclasses import asdict, dataclass, fields
-from typing import Any
+from dataclasses import asdict, dataclass
+from typing import Annotated, Any
 
-from synergy_ml.core.documents import Node
+from msgspec import Meta
+
+from synergy_ml.core.schemas import Amount, Count
+
+_Fact = Annotated[float, Meta(ge=1e-9, le=1e30)]
 
 
 @dataclass(frozen=True)
 class Hardware:
-    """For the roofline. None where the table did not say."""
+    """For the model of a launch's time. None where neither the table nor a data sheet said."""
 
-    multiprocessors: int | None = None
-    l2_bytes: float | None = None
-    peak_fp32_flop_per_s: float | None = None  # at the default clock
-    peak_fp64_flop_per_s: float | None = None
-    peak_dram_bytes_per_s: float | None = None
-    switch_s: float | None = None  # the time of a clock switch
+    multiprocessors: Annotated[int, Meta(ge=1, le=10**9)] | None = None
+    l2_bytes: _Fact | None = None
+    peak_fp32_flop_per_s: _Fact | None = None  # at the default clock
+    peak_fp64_flop_per_s: _Fact | None = None
+    peak_dram_bytes_per_s: _Fact | None = None
+    switch_s: _Fact | None = None  # the time of a clock switch
+    architecture: str | None = None  # as in boards.toml
 
 
 @dataclass(frozen=True)
 class Accuracy:
     """Mean distances from the optimum, as fractions, on kernels that a fit had not seen."""
 
-    probes: int
+    probes: Count
     target: str
-    model: float
-    fixed_clock: float  # the best one for that fit's training kernels
-    default_clock: float
+    model: Amount
+    fixed_clock: Amount  # the best one for that fit's training kernels
+    default_clock: Amount
 
 
 @dataclass(frozen=True)
@@ -46,33 +51,6 @@ class ModelCard:
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
-
-    @classmethod
-    def from_json(cls, node: Node) -> "ModelCard":
-        facts: dict[str, Any] = {}
-        for field in fields(Hardware):
-            if fact := node["hardware"][field.name]:
-                facts[field.name] = (
-                    fact.whole(1) if field.name == "multiprocessors" else fact.number(1e-9)
-                )
-        return cls(
-            name=node["name"].text(),
-            method=node["method"].text(),
-            data=node["data"].text(),
-            device=node["device"].text() if node["device"] else None,
-            device_names=node["device_names"].texts(),
-            estimated=node["estimated"].flag(),
-            hardware=Hardware(**facts),
-            extractor=node["extractor"].text() if node["extractor"] else None,
-            trained_on=node["trained_on"].texts(),
-            notes=node["notes"].texts(),
-            accuracy=tuple(map(_accuracy, node["accuracy"].items())),
-        )
-
-
-def _accuracy(node: Node) -> Accuracy:
-    distances = (node[key].number(0) for key in ("model", "fixed_clock", "default_clock"))
-    return Accuracy(node["probes"].whole(), node["target"].text(), *distances)
 
 
 def kernel_key(name: str) -> str:

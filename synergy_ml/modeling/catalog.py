@@ -1,22 +1,20 @@
-"""Finds and reads models: by path, by name, or by a device's name. A user's own come first."""
+"""Finds models: by path, by name, or by a board's name. A user's own come first."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
 from synergy_ml.base.errors import InputError, SynergyError, SynergyWarning
 from synergy_ml.base.files import StrPath, read_bytes, write_atomically
 from synergy_ml.base.folders import package_data, user_data_dir
-from synergy_ml.core.documents import DamageError, Node
 from synergy_ml.core.plans import name_match
-from synergy_ml.modeling.card import ModelCard
-from synergy_ml.modeling.curve_model import CurveModel, CurveParameters
-from synergy_ml.modeling.model import MODEL_FORMAT, Model
-from synergy_ml.modeling.paper_model import PAPER_METHODS, PaperModel
-from synergy_ml.modeling.scoring import FixedClocks
-
-METHODS = ("curve", *PAPER_METHODS)
+from synergy_ml.modeling import boards
+from synergy_ml.modeling.boards import Board
+from synergy_ml.modeling.curve_model import CurveModel
+from synergy_ml.modeling.estimated import estimated_model
+from synergy_ml.modeling.model import Model
+from synergy_ml.modeling.model_reader import read_model
 
 
 def user_models_dir() -> Path:
@@ -32,46 +30,61 @@ def model_files() -> dict[str, Path]:
     return files
 
 
-def model_path(model: StrPath) -> Path:
-    path, files = Path(model), model_files()
-    if not path.is_file() and str(model).casefold() in files:
-        return files[str(model).casefold()]
-    if not path.exists():
-        raise InputError(
-            f"{model}: no such model or file. Use one of {', '.join(sorted(files))}, "
-            "or a file that `synergy-ml train` wrote."
-        )
-    return path
-
-
 def load_model(model: StrPath | Model) -> Model:
-    """A model by its name, such as `"a100"`, or by the path of its file."""
+    """By the path of its file, its name, or a board's name or part of it: `"RTX 4090"`."""
     if isinstance(model, Model):
         return model
-    path = model_path(model)
-    loaded = _read(path)
-    # In the catalogue, a model goes by the name that finds it.
-    return loaded if path == Path(model) else _named(loaded, path)
+    path, files = Path(model), model_files()
+    if not path.is_file() and str(model).casefold() in files:
+        return _named(files[str(model).casefold()])
+    return read_model(path) if path.exists() else _of_board(_board_named(str(model)))
+
+
+def _board_named(text: str) -> Board:
+    is_path = text.endswith(".json") or ("/" in text and " " not in text)
+    found = [] if is_path else boards.boards_named(text)
+    if len(found) > 1:
+        names = ", ".join(board.name for board in found)
+        raise InputError(f"{text}: may mean several boards. Name one of: {names}.")
+    if not found:
+        nearest = ", ".join(boards.nearest_names(text, model_files()))
+        raise InputError(
+            f"{text}: no such model, board or file. The nearest names are: {nearest}. "
+            "`synergy-ml models` lists all."
+        )
+    return found[0]
+
+
+def _of_board(board: Board) -> Model:
+    if board.model:
+        return _named(package_data("models") / f"{board.model}.json")
+    parent = boards.nearest_measured(board, [each for each in boards.boards() if each.model])
+    model = _of_board(parent)
+    assert isinstance(model, CurveModel)
+    return estimated_model(board, parent, model)
 
 
 def list_models() -> list[Model]:
     """The user's models, then the shipped ones. One that cannot be read gets a warning."""
-    return [model for model, _ in _catalogue()]
+    return list(_readable(model_files().values()))
 
 
 def model_for_device(device_name: str) -> Model | None:
-    """The model whose device fits the name best. Any of the user's beats a shipped one."""
+    """The user's model that fits the name best, else the board's, which may be estimated."""
     ranked = [
-        ((is_users, words), model)
-        for model, is_users in _catalogue()
+        (words, model)
+        for model in _readable(sorted(user_models_dir().glob("*.json")))
         if (words := name_match(device_name, model.card.device_names))
     ]
-    return max(ranked, key=lambda pair: pair[0])[1] if ranked else None
+    if ranked:
+        return max(ranked, key=lambda pair: pair[0])[1]
+    board = boards.board_of_device(device_name)
+    return _of_board(board) if board else None
 
 
 def add_model(path: Path) -> Path:
     """Copy a model file into the user's folder, where the file's name will find it."""
-    _read(path)
+    read_model(path)
     target = user_models_dir() / f"{path.stem}.json"
     content = read_bytes(path)
     if target.exists() and read_bytes(target) != content:
@@ -84,34 +97,15 @@ def add_model(path: Path) -> Path:
     return target
 
 
-def _catalogue() -> Iterator[tuple[Model, bool]]:
-    for path in model_files().values():
+def _readable(paths: Iterable[Path]) -> Iterator[Model]:
+    for path in paths:
         try:
-            yield _named(_read(path), path), path.parent == user_models_dir()
+            yield _named(path)
         except InputError as error:
             warnings.warn(str(error), SynergyWarning, stacklevel=3)
 
 
-def _named(model: Model, path: Path) -> Model:
+def _named(path: Path) -> Model:
+    """In the catalogue, a model goes by the name that finds it."""
+    model = read_model(path)
     return replace(model, card=replace(model.card, name=path.stem))
-
-
-def _read(path: Path) -> Model:
-    root = Node(MODEL_FORMAT.read(path))
-    try:
-        card, grid = ModelCard.from_json(root["card"]), root["clocks"].grid()
-        root["card"]["method"].require(card.method in METHODS)
-        avoided = tuple(item.setting() for item in root["avoided"].items())
-        common = (card, grid, avoided, FixedClocks.from_json(root["fixed_clocks"], grid), grid)
-        stored = root["parameters"]
-        model: Model = (
-            CurveModel(*common, CurveParameters.from_json(stored, len(grid)))
-            if card.method == "curve"
-            else PaperModel(*common, PaperModel.parameters_from_json(stored, card.method))
-        )
-        if root["device_clocks"]:
-            offered = root["device_clocks"].grid()
-            return model.for_clocks(offered.settings, offered.default)
-        return model
-    except DamageError as error:
-        raise MODEL_FORMAT.damaged(path, str(error)) from None

@@ -1,7 +1,7 @@
 """The `curve` method: a device's physics, and a distribution over the kernels that run on it."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from statistics import fmean
 from typing import Any
@@ -9,29 +9,32 @@ from typing import Any
 import numpy as np
 
 from synergy_ml.core.curves import Floats, Measurement, measured_curve
-from synergy_ml.core.documents import Node, rounded
 from synergy_ml.core.features import KernelFeatures
 from synergy_ml.core.settings import Setting
 from synergy_ml.core.targets import Target
 from synergy_ml.modeling import probing, roofline
 from synergy_ml.modeling.departures import Departures
 from synergy_ml.modeling.estimator import Estimator, Posterior
-from synergy_ml.modeling.model import Description, Estimate, Model
-from synergy_ml.modeling.physics import Clocks, DevicePower, Kernels, Timing
-from synergy_ml.modeling.population import population
+from synergy_ml.modeling.launch_prior import LaunchPrior
+from synergy_ml.modeling.launch_time import Costs, Device, fitted_costs
+from synergy_ml.modeling.model import Description, Estimate, Model, StaticEstimate
+from synergy_ml.modeling.physics import Clocks, DevicePower, Kernels, unlocked_mhz
+from synergy_ml.modeling.population import population, time_and_power
+from synergy_ml.modeling.power_cap import like_clocks, limits_w
 from synergy_ml.modeling.scoring import PLAIN_TARGETS
 from synergy_ml.modeling.static_prior import (
     Belief,
     Reweighting,
     StaticRegressors,
+    drawn_chances,
     regressor_inputs,
     roofline_belief,
     roofline_share,
 )
 from synergy_ml.tables.sweeps import OWN_EXTRACTOR
 
+_FOREIGN_SURPRISES = 0.5  # another extractor's features may not mean what ours do
 _SURPRISING = 2.5  # standard deviations, for each measured value
-_LOGS, _WATTS = (-20.0, 20.0), (0.0, 1e9)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,86 +45,65 @@ class CurveParameters:
     kernels: Kernels  # those of training
     static: StaticRegressors | None
     doubt: float = 1.0  # widens the departures, in a model that rests on no sweep of its device
+    power_limit_w: float | None = None  # of the untouched board, where it is known
+    # How far a static choice goes from the best fixed clock to its own: for counts that are known,
+    # and for those that rest on assumed trip counts.
+    static_trust: tuple[float, float] = (1.0, 1.0)
+    core_factor: float = 1.0  # on the times that the cores and L2 take in `launch_time`
+    power_doubt: float = 0.0  # the scatter of the voltage knee, where no sweep has shown it
 
     def to_json(self) -> dict[str, Any]:
         kernels = {**self.kernels.timing._asdict(), **vars(self.kernels)}
         del kernels["timing"]
         return {
-            "power": {key: round(value, 5) for key, value in asdict(self.power).items()},
+            **vars(self),
+            "power": _rounded(asdict(self.power)),
             "dram_w": round(self.dram_w, 5),
-            "departures": {key: rounded(value) for key, value in vars(self.departures).items()},
-            "kernels": {key: rounded(values) for key, values in kernels.items()},
+            "departures": _rounded(vars(self.departures)),
+            "kernels": _rounded(kernels),
             "static": self.static.to_json() if self.static else None,
-            "doubt": self.doubt,
         }
 
-    @classmethod
-    def from_json(cls, node: Node, settings: int) -> "CurveParameters":
-        power = DevicePower(
-            *(node["power"][key.name].number(0, 1e9) for key in fields(DevicePower))
-        )
-        node["power"].require(power.static_w > 0)
-        stored = node["departures"]
-        departures = Departures(
-            stored["mean"].array(2 * settings, within=_LOGS),
-            stored["patterns"].array(None, 2 * settings, within=_LOGS),
-            stored["noise"].array(2 * settings, within=(1e-4, 20)),
-            stored["noise_correlation"].number(-0.95, 0.95),
-        )
-        return cls(
-            power,
-            node["dram_w"].number(*_WATTS),
-            departures,
-            _kernels_from_json(node["kernels"], len(departures.patterns)),
-            StaticRegressors.from_json(node["static"]) if node["static"] else None,
-            node["doubt"].number(1, 100),
-        )
 
-
-def _kernels_from_json(node: Node, patterns: int) -> Kernels:
-    weight = node["weight"].array(None, within=(0, 1))
-    node["weight"].require(weight.sum() > 0)
-    ranges = {
-        "balance": (1e-3, 100),
-        "overlap": (1, 50),
-        "fixed": (0, 0.99),
-        "core_w": _WATTS,
-        "memory_w": _WATTS,
-        "dram_active": (0, 2),
-    }
-    balance, overlap, fixed, core_w, memory_w, dram_active = (
-        node[key].array(len(weight), within=within) for key, within in ranges.items()
-    )
-    loadings = node["loadings"].array(len(weight), patterns, within=(-10, 10))
-    timing = Timing(balance, overlap, fixed)
-    return Kernels(timing, core_w, memory_w, dram_active, loadings, weight / weight.sum())
+def _rounded(values: dict[str, Any]) -> dict[str, Any]:
+    return {key: (np.round(value, 5) + 0.0).tolist() for key, value in values.items()}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class CurveModel(Model):
     parameters: CurveParameters
+    costs: Costs | None = None  # in place of the fitted ones, to score them on unseen kernels
+
+    @property
+    def power_limit_w(self) -> float | None:
+        return self.parameters.power_limit_w
 
     def parameters_json(self) -> dict[str, Any]:
         return self.parameters.to_json()
 
     @property
     def source_note(self) -> str:
-        if self.card.extractor == OWN_EXTRACTOR and self.parameters.static:
-            return "The static prior was learned from this tool's own features."
-        foreign = self.card.extractor not in (None, OWN_EXTRACTOR)
-        trained = "on another extractor's features" if foreign else "without usable features"
-        whose = "" if roofline.knows_peaks(self.card.hardware) else " of a typical GPU"
-        return f"The static prior is the roofline{whose}: the model was trained {trained}."
+        if not self.card.hardware.peak_dram_bytes_per_s:
+            return "Source is judged as for a typical GPU: the table named no known device."
+        if self._device.is_fitted:
+            return (
+                "Source is judged by a model of time that was fitted to timed launches on Hopper."
+            )
+        return (
+            "Source is judged by a model of time that was fitted on Hopper, and scaled to this "
+            "board's data sheet."
+        )
 
     def estimate(
         self,
         features: KernelFeatures | Description | None = None,
         measurements: Sequence[Measurement] = (),
     ) -> Estimate:
-        runs = self._averaged(measurements)
-        posterior, belief = self._posterior(features, runs)
+        runs, description = self._averaged(measurements), self.describe(features)
+        posterior, belief, launch = self._posterior(description, runs)
+        reason = (launch and launch.special_reason()) or self._reason(posterior, runs)
         if len(runs) == len(self.grid) > 1 and all(run.energy_j for run in runs):
-            return Estimate(measured_curve(runs, self.grid.default), self._reason(posterior, runs))
+            return Estimate(measured_curve(runs, self.grid.default), reason)
         warnings = []
         if belief and belief.unfamiliar and len(runs) < 2:
             warnings.append(
@@ -129,11 +111,22 @@ class CurveModel(Model):
             )
         if posterior.surprise > _SURPRISING:
             warnings.append("it measures unlike the training kernels, so its interval is wide")
-        reason = (
-            self._reason(posterior, runs) if belief or runs else "no evidence: the typical kernel"
-        )
         curve = self._estimator.curve(posterior, "probed" if runs else "static")
-        return Estimate(curve, reason, tuple(warnings))
+        time_s = launch.time_s if launch else None
+        if runs:
+            return Estimate(curve, reason, tuple(warnings), time_s)
+        reason = reason if description else "no evidence: the typical kernel"
+        return StaticEstimate(
+            curve, reason, tuple(warnings), time_s, self, self.static_trust(description)
+        )
+
+    def static_trust(self, features: KernelFeatures | Description | None) -> float:
+        """Cross-validation judged only features of the kind that the model was trained on."""
+        description = self.describe(features)
+        if description is None:
+            return 0.0
+        was_judged = description.extractor == self.card.extractor
+        return self.parameters.static_trust[description.guessed] if was_judged else 1.0
 
     def next_probe(
         self,
@@ -145,7 +138,7 @@ class CurveModel(Model):
         tried: Iterable[Setting] = (),
     ) -> Setting | None:
         runs = self._averaged(measurements)
-        posterior, _ = self._posterior(features, runs)
+        posterior, *_ = self._posterior(self.describe(features), runs)
         done = {*tried, *(run.setting for run in runs)}
         return probing.next_probe(self._estimator, posterior, done, targets, max_slowdown)
 
@@ -159,22 +152,30 @@ class CurveModel(Model):
         return [_mean_run(repeats[setting]) for setting in order]
 
     def _posterior(
-        self, features: KernelFeatures | Description | None, runs: Sequence[Measurement]
-    ) -> tuple[Posterior, Belief | None]:
-        description = self.describe(features)
-        belief = self._belief(description) if description else None
-        prior = self._reweighting.weights(belief) if belief else self._population.weight
-        return self._estimator.posterior(prior, runs), belief
+        self, description: Description | None, runs: Sequence[Measurement]
+    ) -> tuple[Posterior, Belief | None, LaunchPrior | None]:
+        if description is None:
+            return self._estimator.posterior(self._population.weight, runs), None, None
+        belief, launch = self._belief_by_mix(description), None
+        if description.has_timing:
+            costs, factor = self.costs or fitted_costs(), self.parameters.core_factor
+            launch = LaunchPrior(description.values, self._device, costs, factor)
+            if runs:
+                at = self.grid.index[runs[0].setting]
+                launch.observe(runs[0], self._clocks.core[at], self._clocks.mem[at])
+            chances = drawn_chances(launch.memory_shares(self._swept_clocks), launch.weight)
+            belief = replace(belief, chances=chances, unfamiliar=False, surprises=launch.surprises)
+        return self._estimator.posterior(self._reweighting.weights(belief), runs), belief, launch
 
-    def _belief(self, description: Description) -> Belief:
-        balance = roofline.balance(
-            description.values, self.card.hardware, self.swept.default.core_mhz
-        )
+    def _belief_by_mix(self, description: Description) -> Belief:
+        balance = roofline.balance(description.values, self._device)
         if self.parameters.static and description.extractor == self.card.extractor:
             share = roofline_share(balance, self._swept_clocks)
             return self.parameters.static.belief(regressor_inputs(description.values, share))
-        guessed = description.guessed or description.extractor != OWN_EXTRACTOR
-        return roofline_belief(balance, self._swept_clocks, guessed)
+        if description.extractor == OWN_EXTRACTOR:
+            return roofline_belief(balance, self._swept_clocks, description.guessed)
+        belief = roofline_belief(balance, self._swept_clocks, guessed=True)
+        return replace(belief, surprises=_FOREIGN_SURPRISES)
 
     def _reason(self, posterior: Posterior, runs: Sequence[Measurement]) -> str:
         slack = posterior.weight @ self._estimator.slack
@@ -203,25 +204,42 @@ class CurveModel(Model):
         )
 
     @cached_property
-    def _estimator(self) -> Estimator:
-        grid, default, parameters = self.grid, self.swept.default, self.parameters
-        mem_mhz = np.array([self.swept_mem_mhz(setting, grid.default) for setting in grid.settings])
-        clocks = Clocks(grid.core_mhz / default.core_mhz, mem_mhz / default.mem_mhz)
-        departures = parameters.departures.at(self._blend(mem_mhz))
-        return Estimator(
-            grid, clocks, parameters.power, self._population, departures, parameters.doubt
-        )
+    def _device(self) -> Device:
+        return Device.of(self.card.hardware, unlocked_mhz(self.swept))
 
-    def _blend(self, mem_mhz: Floats) -> Floats:
-        """Interpolates from the swept settings to the grid's, along the core clock."""
-        blend = np.zeros((len(self.grid), len(self.swept)))
-        for level in set(mem_mhz.tolist()):
-            rows, columns = mem_mhz == level, np.flatnonzero(self.swept.mem_mhz == level)
-            for column, unit in zip(columns, np.eye(len(columns)), strict=True):
-                blend[rows, column] = np.interp(
-                    self.grid.core_mhz[rows], self.swept.core_mhz[columns], unit
-                )
-        return blend
+    @cached_property
+    def _clocks(self) -> Clocks:
+        """Those of `grid`, as shares of the swept default's."""
+        defaults = unlocked_mhz(self.swept), self.swept.default.mem_mhz
+        pairs = zip(self.swept_mhz(), defaults, strict=True)
+        return Clocks(*(mhz / default if default else np.ones(len(mhz)) for mhz, default in pairs))
+
+    @cached_property
+    def _estimator(self) -> Estimator:
+        grid, known, swept, clocks = self.grid, self.parameters, self.swept, self._clocks
+        limit_w = limits_w(grid, known.power_limit_w)
+        places = like_clocks(known.power, known.kernels, clocks, limit_w)
+        swept_limit_w = limits_w(swept, known.power_limit_w)
+        swept_places = like_clocks(known.power, known.kernels, self._swept_clocks, swept_limit_w)
+        departures = known.departures.at(_blend(places, swept_places))
+        is_set = np.array(
+            [bool(s.power_limit_w or grid.default.power_limit_w) for s in grid.settings]
+        )
+        time, power_w = time_and_power(
+            self._population, known.power, known.power_doubt, clocks, limit_w, is_set
+        )
+        return Estimator(grid, places, time, power_w, self._population, departures, known.doubt)
+
+
+def _blend(wanted: Clocks, swept: Clocks) -> Floats:
+    """Interpolates from the swept settings to others, along the core clock."""
+    blend = np.zeros((len(wanted.core), len(swept.core)))
+    order = np.argsort(swept.core, kind="stable")
+    for level in set(wanted.mem.tolist()):
+        rows, columns = wanted.mem == level, order[swept.mem[order] == level]
+        for column, unit in zip(columns, np.eye(len(columns)), strict=True):
+            blend[rows, column] = np.interp(wanted.core[rows], swept.core[columns], unit)
+    return blend
 
 
 def _mean_run(runs: Sequence[Measurement]) -> Measurement:

@@ -19,6 +19,7 @@ _USUAL_RIPPLE = 0.008
 _STRAY_SCATTERS = 6
 _LEAST_SCATTER = 0.015
 _LEAST_NOISE = 0.003
+_USUAL_NOISE = (0.005, 0.01)  # of time, and of power
 
 # What no training kernel has shown yet: a smooth drift over the clocks, and another power level.
 _DRIFT_LENGTH = 0.3
@@ -34,6 +35,13 @@ class Departures:
     patterns: Floats  # one vector in each row; a kernel's loading on each has a variance near 1
     noise: Floats  # the standard deviation of one row of a sweep
     noise_correlation: float  # between time and power in one row
+
+    @classmethod
+    def unknown(cls, settings: int, doubt: float) -> "Departures":
+        size = 2 * settings
+        return cls(
+            np.zeros(size), np.zeros((0, size)), np.repeat(_USUAL_NOISE, settings) * doubt, 0.0
+        )
 
     def at(self, blend: Floats) -> "Departures":
         """On other settings. Each row of `blend` mixes the present settings into a new one."""

@@ -14,7 +14,7 @@ import numpy as np
 
 from synergy_ml.core.curves import Band, Basis, ClockGrid, Curve, Floats, Measurement
 from synergy_ml.modeling.departures import Departures
-from synergy_ml.modeling.physics import Clocks, DevicePower, Kernels, Timing, narrow
+from synergy_ml.modeling.physics import Clocks, Kernels, narrow
 
 Z_90 = 1.645
 _TAIL = 4  # degrees of freedom of Student's t
@@ -37,16 +37,15 @@ class Estimator:
         self,
         grid: ClockGrid,
         clocks: Clocks,
-        power: DevicePower,
+        time: Floats,
+        power_w: Floats,
         kernels: Kernels,
         departures: Departures,
         doubt: float,
     ) -> None:
+        """`time` and `power_w` are kernels by settings, as the physics has them."""
         self.grid = grid
         self.slack = kernels.timing.slack()
-        points = Clocks(*map(narrow, clocks))
-        time = Timing(*map(narrow, kernels.timing)).time_ratio(points)
-        power_w = power.power_w(points, time, narrow(kernels.core_w), narrow(kernels.memory_w))
         logs = narrow(kernels.loadings) @ narrow(departures.patterns)
         logs += narrow(departures.mean)
         logs += np.log(np.hstack([time, power_w]))
@@ -60,7 +59,7 @@ class Estimator:
         self.covariance: Floats = doubt**2 * smooth + _REPEATABLE * noise
         self.noise: Floats = (1 - _REPEATABLE) * noise
         self._of_a_run = self.covariance + self.noise
-        self._dram_active = (narrow(kernels.dram_active)[:, None] / time / points.mem).T
+        self._dram_active = (narrow(kernels.dram_active)[:, None] / time / narrow(clocks.mem)).T
         self._by_slack = np.argsort(self.slack, kind="stable")
 
     def _as_vectors(self, logs: Floats) -> Floats:

@@ -3,7 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
@@ -15,14 +15,15 @@ from synergy_ml.base.progress import Progress, no_progress
 from synergy_ml.core.curves import ClockGrid, Curve, Measurement
 from synergy_ml.core.plans import name_match
 from synergy_ml.core.settings import Setting
-from synergy_ml.core.targets import Choice, Target, check_slowdown, parse_targets
-from synergy_ml.modeling.card import kernel_key
+from synergy_ml.core.targets import Choice, Target, check_slowdown, parse_target, parse_targets
+from synergy_ml.modeling.boards import board_of_device
+from synergy_ml.modeling.card import ModelCard, kernel_key
 from synergy_ml.modeling.catalog import load_model
-from synergy_ml.modeling.model import Description, Estimate, Model
+from synergy_ml.modeling.model import Description, Estimate, Model, StaticEstimate
 from synergy_ml.modeling.scoring import PLAIN_TARGETS, distances
 from synergy_ml.modeling.training_set import comparable, trusted_rows
 from synergy_ml.tables.sweep_reader import read_sweeps
-from synergy_ml.tables.sweeps import KernelSweep
+from synergy_ml.tables.sweeps import KernelSweep, SweepTable
 
 
 @dataclass(frozen=True)
@@ -168,11 +169,11 @@ def evaluate(
     if not isinstance(probes, int | np.integer) or isinstance(probes, bool) or probes < 0:
         raise InputError(f"{probes!r} is not a number of probes. Give 0 or more, such as 3.")
     loaded, table = load_model(model), read_sweeps(tables, columns)
-    default = table.device.default or loaded.grid.default
+    default = _baseline(table, loaded)
     if all(kernel.index_of(default) is None for kernel in table.kernels):
         raise InputError(
-            f"{table.label}: no row at the default clock, {default}. Measure it, or use the model "
-            "of the device that this table is from."
+            f"{table.label}: no row at the default clock, {default}. Measure it, or correct "
+            "the line that states it."
         )
     kernels = comparable(table.kernels, default)
     if not kernels:
@@ -184,12 +185,28 @@ def evaluate(
         _warn(
             f"{table.label}: left out {lacking} kernel(s) that lack the default clock or another."
         )
-    names = loaded.card.device_names
-    if table.device.name and names and not name_match(table.device.name, names):
-        _warn(f"{table.label}: is from {table.device.name}, but the model is for {names[0]}.")
+    if (device := table.device.name) and not _is_related(device, loaded.card):
+        _warn(
+            f"{table.label}: is from {device}, but the model is for {loaded.card.device_names[0]}."
+        )
     if probes and loaded.card.method != "curve":
         _warn(f"Method {loaded.card.method} uses features only, so nothing is probed.")
     return evaluate_kernels(loaded, kernels, default, int(probes), wanted, max_slowdown, progress)
+
+
+def _baseline(table: SweepTable, model: Model) -> Setting:
+    """The table's default. If it states none, the model's where it has that, else its highest."""
+    freest, _ = replace(table, authors_format=False).default_setting()
+    own = replace(freest, core_mhz=model.grid.default.core_mhz)
+    # Only a model whose default lies below its highest clock knows better than the table's highest.
+    knows_better = own.core_mhz < model.grid.core_mhz.max() and own in table.settings
+    return own if knows_better and not table.device.default else freest
+
+
+def _is_related(device_name: str, card: ModelCard) -> bool:
+    board = board_of_device(device_name)
+    same_family = board and board.architecture.name == card.hardware.architecture
+    return bool(same_family or not card.device_names or name_match(device_name, card.device_names))
 
 
 def evaluate_kernels(
@@ -205,14 +222,24 @@ def evaluate_kernels(
     grid, on_device = ClockGrid((), default), model.for_clocks((), default)
     for done, kernel in enumerate(kernels):
         progress("Evaluating kernels", done, len(kernels))
-        if not np.array_equal([kernel.core_mhz, kernel.mem_mhz], [grid.core_mhz, grid.mem_mhz]):
+        if tuple(kernel.settings) != grid.settings:
             grid = ClockGrid(kernel.settings, default)
             on_device = model.for_clocks(grid.settings, default)
         probed, estimate = _estimate(on_device, kernel, probes, targets, max_slowdown)
         truth = Curve.measured(grid, kernel.time_s, kernel.energy_j)
-        scores = tuple(_score(model, estimate, truth, target, max_slowdown) for target in targets)
+        scores = tuple(_score(on_device, estimate, truth, each, max_slowdown) for each in targets)
         results.append(KernelEvaluation(kernel.name, probed, estimate, truth, scores))
     return Evaluation(model, probes, max_slowdown, tuple(results))
+
+
+def with_trust(kernel: KernelEvaluation, trust: float) -> KernelEvaluation:
+    """As it would have scored, had its static choices been trusted only so far."""
+    if not (isinstance(kernel.estimate, StaticEstimate) and (model := kernel.estimate.model)):
+        return kernel
+    estimate = replace(kernel.estimate, trust=trust * kernel.estimate.trust)
+    targets = (parse_target(score.choice.target) for score in kernel.scores)
+    scores = tuple(_score(model, estimate, kernel.truth, target, None) for target in targets)
+    return replace(kernel, estimate=estimate, scores=scores)
 
 
 def _estimate(
@@ -227,13 +254,13 @@ def _estimate(
     ):
         probed.append(setting)
         row = kernel.settings.index(setting)
-        if row in trusted_rows(kernel, model.grid.default):
+        if trusted_rows(kernel, model.grid.default, model.power_limit_w)[row]:
             runs.append(_run(kernel, row))
     return tuple(probed), model.estimate(features, runs)
 
 
 def _run(kernel: KernelSweep, row: int) -> Measurement:
-    setting = Setting(int(kernel.core_mhz[row]), int(kernel.mem_mhz[row]))
+    setting = kernel.settings[row]
     dram_active = None if np.isnan(kernel.dram_active[row]) else float(kernel.dram_active[row])
     return Measurement(setting, float(kernel.time_s[row]), float(kernel.energy_j[row]), dram_active)
 
@@ -247,11 +274,8 @@ def _score(
     def outcome(at: int) -> Outcome:
         return Outcome(grid.settings[at], float(time[at]), float(energy[at]), float(errors[at]))
 
-    choice, fixed = estimate.choose(target, cap), model.fixed_clocks.setting(target, cap)
-    nearest = np.lexsort((abs(grid.core_mhz - fixed.core_mhz), abs(grid.mem_mhz - fixed.mem_mhz)))[
-        0
-    ]
-    places = (grid.index[choice.setting], best, nearest, grid.default_index)
+    choice, fixed = estimate.choose(target, cap), model.fixed_setting(target, cap)
+    places = (grid.index[choice.setting], best, grid.index[fixed], grid.default_index)
     return Score(choice, *map(outcome, places))
 
 

@@ -2,28 +2,43 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from synergy_ml.base.files import JsonFormat, StrPath
-from synergy_ml.core.curves import ClockGrid, Curve, Measurement
-from synergy_ml.core.documents import grid_json, setting_json
+from synergy_ml.core.curves import ClockGrid, Curve, Floats, Measurement
 from synergy_ml.core.features import KernelFeatures
+from synergy_ml.core.schemas import write_document
 from synergy_ml.core.settings import Setting
-from synergy_ml.core.targets import Choice, Target, choose
+from synergy_ml.core.stored_curves import StoredGrid, stored_setting
+from synergy_ml.core.targets import Choice, Target, choice_at, choose, least, within_slowdown
 from synergy_ml.modeling.card import ModelCard
+from synergy_ml.modeling.physics import unlocked_mhz
 from synergy_ml.modeling.scoring import PLAIN_TARGETS, FixedClocks
 from synergy_ml.tables.sweeps import OWN_EXTRACTOR
 
 MODEL_FORMAT = JsonFormat(
-    "model", 1, "Copy it again, or make it again with `synergy-ml train`.", limit_mib=256
+    "model", 2, "Copy it again, or make it again with `synergy-ml train`.", limit_mib=256
 )
 
 _TYPICAL_L2_BYTES = 6 * 2**20
 _SAME_CLOCK = 0.01  # drivers and tables round a clock differently
+
+
+Clock = int | tuple[int, int] | str  # core MHz, core and memory MHz, or either as text
+
+
+def clock_text(clock: Clock) -> str:
+    return ",".join(map(str, clock)) if isinstance(clock, tuple) else str(clock)
+
+
+def in_words(setting: Setting) -> str:
+    parts = [f"core {setting.core_mhz} MHz" if setting.core_mhz else "core unlocked"]
+    parts += [f"memory {setting.mem_mhz} MHz"] * bool(setting.mem_mhz)
+    return ", ".join(parts + [f"limit {setting.power_limit_w} W"] * bool(setting.power_limit_w))
 
 
 @dataclass(frozen=True)
@@ -32,7 +47,16 @@ class Description:
 
     values: Mapping[str, float]
     extractor: str | None
-    guessed: bool = False  # the counts rest on assumed trip counts
+
+    @property
+    def guessed(self) -> bool:
+        """Whether the counts rest on assumed trip counts."""
+        return bool(self.values.get("assumed_loops"))
+
+    @property
+    def has_timing(self) -> bool:
+        """Whether it holds what the model of a launch's time needs."""
+        return self.extractor == OWN_EXTRACTOR and "memory_waits" in self.values
 
 
 @dataclass(frozen=True)
@@ -40,9 +64,29 @@ class Estimate:
     curve: Curve
     reason: str  # in plain words, such as "memory-bound"
     warnings: tuple[str, ...] = ()
+    time_s: float | None = None  # of one launch at the default, from its counts and its size
 
     def choose(self, target: Target, max_slowdown: float | None = None) -> Choice:
         return choose(self.curve, target, max_slowdown)
+
+
+@dataclass(frozen=True)
+class StaticEstimate(Estimate):
+    """Its choices go from the best fixed clock only as far as features have earned trust."""
+
+    model: "Model | None" = None
+    trust: float = 1.0
+
+    def choose(self, target: Target, max_slowdown: float | None = None) -> Choice:
+        own = choose(self.curve, target, max_slowdown)
+        if self.model is None or self.trust == 1:
+            return own
+        grid, fixed = self.curve.grid, self.model.fixed_setting(target, max_slowdown)
+        places = np.array([astuple(setting) for setting in grid.settings], dtype=float)
+        ours, theirs = places[grid.index[own.setting]], places[grid.index[fixed]]
+        distance = np.abs(places - theirs - self.trust * (ours - theirs)).sum(axis=1)
+        allowed = within_slowdown(self.curve, max_slowdown)
+        return choice_at(self.curve, target, least(distance, grid, allowed))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,18 +106,23 @@ class Model(ABC):
     def name(self) -> str:
         return self.card.name
 
+    @property
+    def power_limit_w(self) -> float | None:
+        """Of the untouched board, if the model knows how it holds kernels back."""
+        return None
+
     def save(self, path: StrPath) -> None:
         """Write the model as a file that holds data only."""
-        body = {
+        body: dict[str, object] = {
             "card": self.card.to_json(),
-            "clocks": grid_json(self.swept),
-            "avoided": list(map(setting_json, self.avoided)),
+            "clocks": StoredGrid.of(self.swept),
+            "avoided": list(map(stored_setting, self.avoided)),
             "fixed_clocks": self.fixed_clocks.to_json(),
             "parameters": self.parameters_json(),
         }
         if self.grid is not self.swept:
-            body["device_clocks"] = grid_json(self.grid)
-        MODEL_FORMAT.write(Path(path), body)
+            body["device_clocks"] = StoredGrid.of(self.grid)
+        write_document(Path(path), MODEL_FORMAT, body)
 
     def summary_json(self) -> dict[str, Any]:
         card = {key: value for key, value in self.card.to_json().items() if key != "trained_on"}
@@ -95,6 +144,10 @@ class Model(ABC):
         measurements: Sequence[Measurement] = (),
     ) -> Estimate:
         """The curve that the evidence supports. Measurements off `grid` are ignored."""
+
+    def static_trust(self, features: KernelFeatures | Description | None) -> float:
+        """How far a choice without a measurement goes from the best fixed clock to its own."""
+        return 1.0
 
     def next_probe(
         self,
@@ -118,18 +171,45 @@ class Model(ABC):
         same = (grid.settings, grid.default) == (self.grid.settings, self.grid.default)
         return self if same else replace(self, grid=grid)
 
-    def swept_mem_mhz(self, setting: Setting, default: Setting) -> float | None:
+    def fixed_setting(self, target: Target, max_slowdown: float | None) -> Setting:
+        """The baseline: of the model's settings, the one that was best for all training kernels."""
+        grid, best = self.grid, self.fixed_clocks.setting(target, max_slowdown)
+        if best == self.swept.default:
+            return grid.default
+        if best in grid.index:
+            return best
+        if any(each.power_limit_w for each in (best, *grid.settings)):
+            return choose(self.estimate().curve, target, max_slowdown).setting
+        return self._nearest(best.core_mhz, best.mem_mhz)
+
+    def _nearest(self, core_mhz: float, mem_mhz: float) -> Setting:
+        cores, mems = self.swept_mhz()
+        return self.grid.settings[int(np.lexsort((abs(cores - core_mhz), abs(mems - mem_mhz)))[0])]
+
+    def swept_mhz(self) -> tuple[Floats, Floats]:
+        """The core and memory clocks of `grid`, as the sweep would have named them."""
+        grid = self.grid
+        unlocked = grid.default.core_mhz or unlocked_mhz(self.swept)
+        mem_mhz = [self._swept_mem_mhz(setting, grid.default) for setting in grid.settings]
+        return np.where(grid.core_mhz > 0, grid.core_mhz, unlocked), np.array(mem_mhz)
+
+    def _swept_mem_mhz(self, setting: Setting, default: Setting) -> float | None:
         """The swept memory clock that stands to its default as this one does to the device's."""
-        wanted = setting.mem_mhz / default.mem_mhz * self.swept.default.mem_mhz
+        if setting.mem_mhz == default.mem_mhz:
+            return float(self.swept.default.mem_mhz)
+        wanted = setting.mem_mhz / (default.mem_mhz or np.inf) * self.swept.default.mem_mhz
         nearest = float(self.swept.mem_mhz[np.abs(self.swept.mem_mhz - wanted).argmin()])
-        return nearest if abs(nearest / wanted - 1) <= _SAME_CLOCK else None
+        return nearest if abs(nearest - wanted) < _SAME_CLOCK * wanted else None
 
     def _covers(self, setting: Setting, default: Setting) -> bool:
-        mem_mhz = self.swept_mem_mhz(setting, default)
-        if mem_mhz is None:
+        mem_mhz = self._swept_mem_mhz(setting, default)
+        other_limit = setting.power_limit_w != default.power_limit_w
+        if mem_mhz is None or (other_limit and self.card.method != "curve"):
             return False
-        cores = self.swept.core_mhz[self.swept.mem_mhz == mem_mhz]
-        if not cores[0] <= setting.core_mhz <= cores[-1]:
+        if not setting.core_mhz:
+            return True
+        cores = self.swept.core_mhz[(self.swept.mem_mhz == mem_mhz) & (self.swept.core_mhz > 0)]
+        if not (len(cores) and cores[0] <= setting.core_mhz <= cores[-1]):
             return False
         # Where a swept clock was unusable, its unswept neighbours are no better known.
         below, above = cores[cores <= setting.core_mhz][-1], cores[cores >= setting.core_mhz][0]
@@ -147,6 +227,7 @@ def describe(features: KernelFeatures, l2_bytes: float | None) -> Description:
     traffic = features.traffic
     values = {
         **features.per_thread,
+        "assumed_loops": sum(loop.assumed for loop in features.loops),
         "sector_bytes": traffic.sector_bytes,
         "footprint_bytes": traffic.footprint_bytes,
         "dram_bytes": traffic.dram_bytes(l2_bytes or _TYPICAL_L2_BYTES),
@@ -156,4 +237,6 @@ def describe(features: KernelFeatures, l2_bytes: float | None) -> Description:
             "threads": features.threads,
             "blocks": float(np.prod(features.grid, dtype=float)),
         }
-    return Description(values, OWN_EXTRACTOR, any(loop.assumed for loop in features.loops))
+    elif features.block:
+        values["block_threads"] = float(np.prod(features.block))
+    return Description(values, OWN_EXTRACTOR)

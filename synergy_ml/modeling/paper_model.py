@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from synergy_ml.core.curves import Band, Curve, Floats, Measurement
-from synergy_ml.core.documents import Node
 from synergy_ml.core.features import PAPER_FEATURES, KernelFeatures
 from synergy_ml.core.targets import Choice, Target, choice_at, least, pick, within_slowdown
 from synergy_ml.modeling.model import Description, Estimate, Model
-from synergy_ml.modeling.regressors import Regressor, regressor_from_json
+from synergy_ml.modeling.regressors import Regressor
 from synergy_ml.tables.sweeps import OWN_EXTRACTOR
 
 PAPER_METHODS = ("paper", "random-forest", "linear", "lasso", "svr")
@@ -85,8 +84,7 @@ class PaperModel(Model):
     ) -> Estimate:
         description, grid = self.describe(features), self.grid
         counts = description.values if description and self.card.extractor else {}
-        mem_mhz = [self.swept_mem_mhz(setting, grid.default) for setting in grid.settings]
-        rows = inputs(counts, grid.core_mhz, mem_mhz)
+        rows = inputs(counts, *self.swept_mhz())
         values = {name: regressor.predict(rows) for name, regressor in self.regressors.items()}
         time, energy = (values[name] for name in regressor_names(self.card.method, "ES"))
         warnings: tuple[str, ...] = ()
@@ -94,7 +92,7 @@ class PaperModel(Model):
             warnings = ("the regressors predict a time or energy below zero: distrust the changes",)
         curve = Curve(grid, self._ratios(time), self._ratios(energy), "static")
         reason = "by its instruction mix" if counts else "no features: the typical kernel"
-        return PaperEstimate(curve, reason, warnings, self.card.method, values)
+        return PaperEstimate(curve, reason, warnings, method=self.card.method, values=values)
 
     def _ratios(self, values: Floats) -> Band:
         at_default = values[self.grid.default_index]
@@ -103,8 +101,3 @@ class PaperModel(Model):
 
     def parameters_json(self) -> dict[str, Any]:
         return {name: regressor.to_json() for name, regressor in self.regressors.items()}
-
-    @staticmethod
-    def parameters_from_json(node: Node, method: str) -> dict[str, Regressor]:
-        width = len(PAPER_FEATURES) + 2
-        return {name: regressor_from_json(node[name], width) for name in needed_regressors(method)}

@@ -5,6 +5,7 @@ clock), plus a part that no clock changes. Energy is the device's background pow
 plus the kernel's own work: ∝ V² in the cores and constant in memory. V is flat up to a knee.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -21,15 +22,24 @@ def narrow(values: Floats) -> Floats:
     return values.astype(np.float32)
 
 
+def unlocked_mhz(grid: ClockGrid) -> int:
+    """The core clock that no lock stands for. 0 if the grid names no clock at all."""
+    return grid.default.core_mhz or int(grid.core_mhz.max())
+
+
 class Clocks(NamedTuple):
-    """Settings, as shares of the model's default clocks."""
+    """Settings, as shares of the model's default clocks. `core` may have a row for each kernel."""
 
     core: Floats
     mem: Floats
 
     @classmethod
     def of(cls, grid: ClockGrid) -> "Clocks":
-        return cls(grid.core_mhz / grid.default.core_mhz, grid.mem_mhz / grid.default.mem_mhz)
+        """An unlocked core clock, and a memory clock that is not stated, are the default's."""
+        core = np.where(grid.core_mhz > 0, grid.core_mhz / (unlocked_mhz(grid) or 1), 1.0)
+        return cls(
+            core, np.where(grid.mem_mhz > 0, grid.mem_mhz / (grid.default.mem_mhz or 1), 1.0)
+        )
 
 
 class Timing(NamedTuple):
@@ -55,16 +65,20 @@ class Timing(NamedTuple):
 
     def slack(self) -> Floats:
         """How much of a 25% cut in the core clock is free: 0 if core-bound, 1 if not at all."""
-        slower = self.time_ratio(Clocks(np.array([0.75]), np.array([1.0])))[:, 0]
-        return np.asarray(1 + np.log(slower) / np.log(0.75))
+        return self.memory_share(Clocks(np.ones(1), np.ones(1)))
 
     def memory_share(self, clocks: Clocks) -> Floats:
-        """From 0 to 1: the slack, and what the lowest memory clock costs if there is a choice."""
-        lowest = clocks.mem.min()
-        if lowest == 1:
-            return self.slack()
-        slower = self.time_ratio(Clocks(np.array([1.0]), np.array([lowest])))[:, 0]
-        return np.asarray((self.slack() - np.log(slower) / np.log(lowest)) / 2)
+        return memory_share_of(
+            lambda *at: self.time_ratio(Clocks(*np.reshape(at, (2, 1))))[:, 0], clocks
+        )
+
+
+def memory_share_of(time_ratio: Callable[[float, float], Floats], clocks: Clocks) -> Floats:
+    """From 0 to 1: the slack, and what the lowest memory clock costs if there is a choice."""
+    slack, lowest = 1 + np.log(time_ratio(0.75, 1.0)) / np.log(0.75), clocks.mem.min()
+    if lowest == 1:
+        return np.asarray(slack)
+    return np.asarray((slack - np.log(time_ratio(1.0, lowest)) / np.log(lowest)) / 2)
 
 
 @dataclass(frozen=True)
@@ -80,7 +94,7 @@ class DevicePower:
         """Over that at the default."""
         above = np.maximum(np.append(core, core.dtype.type(1)) - self.knee, 0)
         volts = 1 + self.voltage_slope * above + self.voltage_bend * above**2
-        return np.asarray(volts[:-1] / volts[-1])
+        return np.asarray(volts[:-1] / volts[-1]).reshape(core.shape)
 
     def background_w(self, clocks: Clocks) -> Floats:
         core_w = self.core_clock_w * self.voltage(clocks.core) ** 2 * clocks.core

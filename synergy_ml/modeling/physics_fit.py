@@ -39,7 +39,7 @@ class PhysicsFit:
 
 def fit_physics(data: TrainingSet) -> PhysicsFit:
     clocks = Clocks.of(data.grid)
-    timing, time_residual = _fit_timing(np.log(data.time_s), data.dram_active, clocks)
+    timing, time_residual = fit_timing(np.log(data.time_s), data.dram_active, clocks)
     time = timing.time_ratio(clocks)
     power_w = data.energy_j / data.time_s
     power, core_w, memory_w = _fit_power(power_w, time, clocks, data.weight)
@@ -47,7 +47,7 @@ def fit_physics(data: TrainingSet) -> PhysicsFit:
     return PhysicsFit(power, timing, core_w, memory_w, time_residual, power_residual)
 
 
-def _robust_weights(residual: Floats) -> Floats:
+def robust_weights(residual: Floats) -> Floats:
     """Inverse variances, lowered for scattered settings and kernels, and for stray rows."""
     size = np.abs(residual)
     of_setting = np.nanmedian(size, axis=0)
@@ -56,7 +56,7 @@ def _robust_weights(residual: Floats) -> Floats:
     return np.asarray(np.nan_to_num(1 / (scatter**2 + (size / 2) ** 2)))
 
 
-def _fit_timing(log_time: Floats, dram_active: Floats, clocks: Clocks) -> tuple[Timing, Floats]:
+def fit_timing(log_time: Floats, dram_active: Floats, clocks: Clocks) -> tuple[Timing, Floats]:
     """Each kernel's best candidate. A search of a grid has no local minimum to fall into."""
     shapes = np.log(_CANDIDATES.time_ratio(clocks))
     # Where the clocks leave it open, prefer a plain kernel that agrees with its DRAM activity.
@@ -67,7 +67,7 @@ def _fit_timing(log_time: Floats, dram_active: Floats, clocks: Clocks) -> tuple[
     trend = log_time + np.log(clocks.core) / 2
     residual = trend - np.nanmedian(trend, axis=1, keepdims=True)
     for _ in range(_REWEIGHTINGS + 1):
-        weight = _robust_weights(residual)
+        weight = robust_weights(residual)
         total = weight.sum(axis=1, keepdims=True)
         level = np.nansum(weight * log_time, axis=1, keepdims=True) / total
         centred = np.nan_to_num(log_time - level)
@@ -78,6 +78,17 @@ def _fit_timing(log_time: Floats, dram_active: Floats, clocks: Clocks) -> tuple[
     return Timing(*(values[best] for values in _CANDIDATES)), residual
 
 
+def power_prior(clocks: Clocks) -> tuple[Floats, Floats, Floats]:
+    """A device's typical values, how far it may stray before the data must show it, and bounds.
+
+    Powers are in units of the least that was measured.
+    """
+    several_memory_clocks = np.ptp(clocks.mem) > 0
+    typical = np.array([0.7, 0.8, 0.3, 0.6, 0.2, 0.2 * several_memory_clocks])
+    leeway = np.array([0.3, 0.6, 1.0, 0.3, 0.3, 0.5 if several_memory_clocks else 1e-3])
+    return typical, leeway, np.array([[0.2, 0, 0, 0.05, 0, 0], [1.3, 4, 10, 1.2, 2, 2]])
+
+
 def _fit_power(
     power_w: Floats, time: Floats, clocks: Clocks, kernel_weight: Floats
 ) -> tuple[DevicePower, Floats, Floats]:
@@ -86,11 +97,7 @@ def _fit_power(
     known_w = np.nan_to_num(power_w, nan=1.0)
     # Errors are relative. The floor keeps a row that reads far too low from counting for more.
     scale_w = np.maximum(known_w, np.nanmedian(power_w, axis=1, keepdims=True))
-    several_memory_clocks = np.ptp(clocks.mem) > 0
-    # Typical values, and how far a device may stray from them before the data must show it.
-    typical = np.array([0.7, 0.8, 0.3, 0.6, 0.2, 0.2 * several_memory_clocks])
-    leeway = np.array([0.3, 0.6, 1.0, 0.3, 0.3, 0.5 if several_memory_clocks else 1e-3])
-    bounds = ([0.2, 0, 0, 0.05, 0, 0], [1.3, 4, 10, 1.2, 2, 2])
+    typical, leeway, bounds = power_prior(clocks)
     share = (kernel_weight * min(len(kernel_weight), 20) / max(1, time.shape[1] / 12))[:, None]
 
     def solve(guess: Floats, weight: Floats) -> tuple[DevicePower, Floats, Floats, Floats]:
@@ -111,12 +118,12 @@ def _fit_power(
 
     # Before there is a fit, a row is judged by its kernel's level and its setting's.
     relative = np.log(power_w / np.nanmedian(power_w, axis=1, keepdims=True))
-    weight = _robust_weights(relative - np.nanmedian(relative, axis=0))
+    weight = robust_weights(relative - np.nanmedian(relative, axis=0))
     starts = [np.r_[knee, typical[1:]] for knee in np.arange(0.4, 1.15, 0.1)]
     guess = min(starts, key=lambda start: float(np.abs(misfit(start, weight)).sum()))
     for _ in range(_REWEIGHTINGS):
         for _ in range(2):
-            weight = _robust_weights(solve(guess, weight)[3])
+            weight = robust_weights(solve(guess, weight)[3])
         guess = least_squares(misfit, guess, bounds=bounds, args=(weight,), max_nfev=8, ftol=1e-3).x
     return solve(guess, weight)[:3]
 

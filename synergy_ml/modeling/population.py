@@ -1,12 +1,19 @@
 """The prior: a fixed population of possible kernels, around the training kernels and beyond."""
 
+import math
+from dataclasses import replace
+
 import numpy as np
 
 from synergy_ml.core.curves import Floats
-from synergy_ml.modeling.physics import Clocks, Kernels, Timing
+from synergy_ml.modeling.physics import Clocks, DevicePower, Kernels, Timing, narrow
+from synergy_ml.modeling.power_cap import held_clocks
 
 _NEAR = 900
 _FAR = 700
+# Sites and makers change a board's power limit, so some of the kernels meet another.
+_LIMIT_FACTORS = (1.0, 1.0, 1.0, 1.0, 1.0, 1.25, 2.0)
+_DEVICES = 11
 
 
 def population(trained: Kernels, clocks: Clocks, dram_w: float) -> Kernels:
@@ -24,7 +31,44 @@ def population(trained: Kernels, clocks: Clocks, dram_w: float) -> Kernels:
     )
 
 
-def _spread(count: int, dimensions: int) -> Floats:
+def time_and_power(
+    kernels: Kernels,
+    power: DevicePower,
+    power_doubt: float,
+    clocks: Clocks,
+    limit_w: Floats,
+    limit_is_set: np.typing.NDArray[np.bool_],
+) -> tuple[Floats, Floats]:
+    """Kernels by settings. Where the device is in doubt, its kernels run on differing ones."""
+    clocks = Clocks(*map(narrow, clocks))
+    time, power_w = narrow(np.zeros((2, len(kernels), len(limit_w))))
+    limit_w = limit_w * np.where(limit_is_set, 1, np.resize(_LIMIT_FACTORS, len(kernels))[:, None])
+    devices = _possible_devices(power, power_doubt)
+    for first, device in enumerate(devices):
+        rows = np.arange(first, len(kernels), len(devices))
+        some = kernels.take(rows)
+        held = held_clocks(device, some, clocks, limit_w[rows])
+        time[rows] = Timing(*map(narrow, some.timing)).time_ratio(held)
+        power_w[rows] = device.power_w(held, time[rows], narrow(some.core_w), narrow(some.memory_w))
+    return time, power_w
+
+
+def _possible_devices(power: DevicePower, doubt: float) -> list[DevicePower]:
+    """`doubt` is the knee's scatter. The rise in voltage and the static power are less sure yet."""
+    errors = doubt * _bell(even_points(_DEVICES if doubt else 1, 3))
+    return [
+        replace(
+            power,
+            knee=power.knee + knee,
+            voltage_slope=power.voltage_slope * math.exp(6 * rise),
+            voltage_bend=power.voltage_bend * math.exp(6 * rise),
+            static_w=power.static_w * math.exp(4 * static),
+        )
+        for knee, rise, static in (errors - errors.mean(axis=1, keepdims=True)).T.tolist()
+    ]
+
+
+def even_points(count: int, dimensions: int) -> Floats:
     """Points that fill the unit cube evenly (a Kronecker sequence), the same in every release."""
     steps = np.sqrt([2, 3, 5, 7, 11, 13, 17, 19])[:dimensions, None]
     return np.asarray((0.5 + steps * np.arange(1, count + 1)) % 1)
@@ -42,7 +86,7 @@ def _draw(weight: Floats, positions: Floats) -> np.typing.NDArray[np.intp]:
 def _near(trained: Kernels, dram_w: float) -> Kernels:
     parent = _draw(trained.weight, (np.arange(_NEAR) + 0.5) / _NEAR)
     # The fewer the training kernels, the more room each must stand for.
-    jitter = _bell(_spread(_NEAR, 5)) * (50 * np.sum(trained.weight**2)) ** 0.25
+    jitter = _bell(even_points(_NEAR, 5)) * (50 * np.sum(trained.weight**2)) ** 0.25
     before = Timing(*(values[parent] for values in trained.timing))
     timing = Timing(
         before.balance * np.exp(0.15 * jitter[0]),
@@ -61,7 +105,7 @@ def _near(trained: Kernels, dram_w: float) -> Kernels:
 
 
 def _far(trained: Kernels, clocks: Clocks, dram_w: float) -> Kernels:
-    place = _spread(_FAR, 7)
+    place = even_points(_FAR, 7)
     # Balances from 0.15 to 2.7: past that, the caches' clock limits even a pure copy.
     timing = Timing(
         0.15 * 18 ** place[0], 12 ** place[1], 0.9 * np.maximum(1 - place[2] / 0.35, 0) ** 2

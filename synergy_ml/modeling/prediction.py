@@ -1,23 +1,27 @@
 """From source files to a clock for each kernel."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+from synergy_ml.base.errors import InputError
 from synergy_ml.base.files import StrPath
 from synergy_ml.core.curves import Curve
 from synergy_ml.core.features import KernelFeatures
 from synergy_ml.core.plans import Plan, PlanEntry, source_stamp
+from synergy_ml.core.settings import Setting, parse_clock
 from synergy_ml.core.targets import (
     DEFAULT_TARGET,
     Choice,
     Target,
     check_slowdown,
+    choice_at,
     parse_target,
     parse_targets,
 )
+from synergy_ml.modeling.boards import architectures
 from synergy_ml.modeling.catalog import load_model
-from synergy_ml.modeling.model import Model
+from synergy_ml.modeling.model import Clock, Model, clock_text
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,7 @@ class Prediction:
     choices: tuple[Choice, ...]
     reason: str
     warnings: tuple[str, ...]
+    time_s: float | None = None  # of one launch at the default clock, if its size is known
 
     @property
     def name(self) -> str:
@@ -46,6 +51,7 @@ class Prediction:
             "basis": self.basis,
             "probed": [],
             "reason": self.reason,
+            "time_s": self.time_s,
             "choices": [choice.to_json() for choice in self.choices],
             "warnings": list(self.warnings),
             "assumptions": [asdict(assumption) for assumption in self.features.assumptions],
@@ -58,15 +64,56 @@ def predict(
     model: StrPath | Model,
     targets: str | Iterable[str] = (),
     max_slowdown: float | None = None,
+    clocks: Clock | list[Clock] | None = None,
     **source_options: Any,
 ) -> list[Prediction]:
-    """Choose clocks for the kernels in source files. Other options go to `extract_features`."""
+    """Choose clocks for the kernels in source files. Other options go to `extract_features`.
+
+    Each of `clocks`, such as 1500 or (1500, 2619), adds a choice whose target is "clock".
+    """
     from synergy_ml.analysis.extract import extract_features
 
     wanted, loaded = parse_targets(targets), load_model(model)
     check_slowdown(max_slowdown)
+    given = clocks if isinstance(clocks, list) else [] if clocks is None else [clocks]
+    settings = list(dict.fromkeys(_setting(loaded, clock) for clock in given))
+    if architecture := architectures().get(loaded.card.hardware.architecture or ""):
+        source_options.setdefault("preferred_arch", architecture.cuda_target or None)
     kernels = extract_features(paths, **source_options)
-    return [predict_kernel(loaded, features, wanted, max_slowdown) for features in kernels]
+    found = [predict_kernel(loaded, features, wanted, max_slowdown) for features in kernels]
+    if not settings:
+        return found
+    # A clock between the model's own is predicted, but is never a target's choice.
+    extended = loaded.for_clocks([*loaded.grid.settings, *settings], loaded.grid.default)
+    return [_at_clocks(each, extended, settings, bool(wanted)) for each in found]
+
+
+def _setting(model: Model, clock: Clock) -> Setting:
+    default, grid = model.grid.default, model.grid
+    if str(clock).casefold() == "default":
+        return default
+    core_mhz, mem_mhz = parse_clock(clock_text(clock))
+    setting = Setting(core_mhz, mem_mhz or default.mem_mhz, default.power_limit_w)
+    known = model.for_clocks([setting], default).grid.settings
+    if setting in known and core_mhz <= grid.core_mhz.max():
+        return setting
+    if not (locked := grid.core_mhz[grid.core_mhz > 0]).size:
+        raise InputError(f"The model {model.name} knows power limits, and no clocks.")
+    memory = " or ".join(f"{mhz:.0f}" for mhz in sorted(set(grid.mem_mhz) - {0}))
+    raise InputError(
+        f"The model {model.name} does not cover the clock {clock_text(clock)}. Give a core clock "
+        f"from {locked.min():.0f} to {locked.max():.0f} MHz"
+        + (f", with the memory at {memory}." if memory else ", and no memory clock.")
+    )
+
+
+def _at_clocks(
+    prediction: Prediction, model: Model, settings: Sequence[Setting], keeps_targets: bool
+) -> Prediction:
+    curve = model.estimate(prediction.features).curve
+    choices = [choice_at(curve, DEFAULT_TARGET, curve.grid.index[each]) for each in settings]
+    at_clocks = tuple(replace(choice, target="clock") for choice in choices)
+    return replace(prediction, choices=prediction.choices * keeps_targets + at_clocks)
 
 
 def predict_kernel(
@@ -76,7 +123,9 @@ def predict_kernel(
     estimate = model.estimate(features)
     own = parse_target(features.target) if features.target else DEFAULT_TARGET
     choices = tuple(estimate.choose(target, max_slowdown) for target in targets or [own])
-    return Prediction(features, estimate.curve, choices, estimate.reason, estimate.warnings)
+    return Prediction(
+        features, estimate.curve, choices, estimate.reason, estimate.warnings, estimate.time_s
+    )
 
 
 def plan_of(model: Model, predictions: Iterable[Prediction], max_slowdown: float | None) -> Plan:

@@ -1,13 +1,18 @@
 """Fitted scikit-learn regressors as plain data, which NumPy alone evaluates."""
 
+import base64
+import zlib
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from synergy_ml.core.curves import Floats
-from synergy_ml.core.documents import Node, packed
+from synergy_ml.core.schemas import Amount, Number, require
+
+_MOST_PACKED_BYTES = 2**31
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,10 +29,6 @@ class Linear:
 
     def to_json(self) -> dict[str, Any]:
         return {"kind": "linear", "slopes": self.slopes.tolist(), "intercept": self.intercept}
-
-    @classmethod
-    def from_json(cls, node: Node, width: int) -> "Linear":
-        return cls(node["slopes"].array(width), node["intercept"].number())
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,19 +77,8 @@ class Forest:
         return float(self.value.take(nodes).sum(dtype=float)) / len(nodes)
 
     def to_json(self) -> dict[str, Any]:
-        arrays = {key: packed(getattr(self, key), dtype) for key, dtype in _FOREST_TYPES.items()}
+        arrays = {key: _packed(getattr(self, key), dtype) for key, dtype in _FOREST_TYPES.items()}
         return {"kind": "forest", **arrays}
-
-    @classmethod
-    def from_json(cls, node: Node, width: int) -> "Forest":
-        forest = cls(*(node[key].unpacked(dtype) for key, dtype in _FOREST_TYPES.items()))
-        count = len(forest.value)
-        node.require(len(forest.roots) and len(forest.feature) == len(forest.skip) == count)
-        node["roots"].require(np.all((forest.roots >= 0) & (forest.roots < count)))
-        node["feature"].require(np.all((forest.feature >= -1) & (forest.feature < width)))
-        # Every step leads forward and stays inside, so a walk ends.
-        node["skip"].require(np.all((forest.skip >= 0) & (forest.skip < count - np.arange(count))))
-        return forest
 
 
 _FOREST_TYPES = {"roots": "<i4", "feature": "i1", "value": "<f4", "skip": "<i4"}
@@ -114,24 +104,65 @@ class SupportVectors:
         return np.asarray(np.exp(-self.gamma * squares) @ self.weights + self.intercept)
 
     def to_json(self) -> dict[str, Any]:
-        arrays = {"vectors": packed(self.vectors, "<f8"), "weights": packed(self.weights, "<f8")}
+        arrays = {"vectors": _packed(self.vectors, "<f8"), "weights": _packed(self.weights, "<f8")}
         return {"kind": "svr", **arrays, "gamma": self.gamma, "intercept": self.intercept}
-
-    @classmethod
-    def from_json(cls, node: Node, width: int) -> "SupportVectors":
-        vectors, weights = node["vectors"].unpacked("<f8"), node["weights"].unpacked("<f8")
-        node["vectors"].require(len(vectors) == len(weights) * width)
-        return cls(
-            vectors.reshape(-1, width), weights, node["gamma"].number(0), node["intercept"].number()
-        )
 
 
 Regressor = Linear | Forest | SupportVectors
 
-_KINDS: dict[str, type[Regressor]] = {"linear": Linear, "forest": Forest, "svr": SupportVectors}
+
+def _packed(values: NDArray[Any], dtype: str) -> str:
+    """A long array as short text: its bytes, through zlib and Base64."""
+    return base64.b64encode(zlib.compress(values.astype(dtype).tobytes(), 1)).decode()
 
 
-def regressor_from_json(node: Node, width: int) -> Regressor:
-    """`width` is the number of inputs."""
-    node["kind"].require(node["kind"].text() in _KINDS)
-    return _KINDS[node["kind"].text()].from_json(node, width)
+def _unpacked(content: bytes, dtype: str) -> NDArray[Any]:
+    inflater = zlib.decompressobj()
+    try:
+        values = np.frombuffer(inflater.decompress(content, _MOST_PACKED_BYTES), dtype)
+    except zlib.error:
+        values = np.array([np.nan])
+    require(inflater.eof and np.isfinite(values).all(), "Expected a packed array of numbers")
+    return values
+
+
+# As `to_json` wrote them. `load` takes the number of inputs.
+class _StoredLinear(Struct, tag_field="kind", tag="linear"):
+    slopes: list[Number]
+    intercept: Number
+
+    def load(self, width: int) -> Linear:
+        require(len(self.slopes) == width, "Expected a slope for each input")
+        return Linear(np.array(self.slopes), self.intercept)
+
+
+class StoredForest(Struct, tag_field="kind", tag="forest"):
+    roots: bytes
+    feature: bytes
+    value: bytes
+    skip: bytes
+
+    def load(self, width: int) -> Forest:
+        forest = Forest(*(_unpacked(getattr(self, key), t) for key, t in _FOREST_TYPES.items()))
+        count, problem = len(forest.value), "Expected whole trees"
+        require(len(forest.roots) and len(forest.feature) == len(forest.skip) == count, problem)
+        require(np.all((forest.roots >= 0) & (forest.roots < count)), problem)
+        require(np.all((forest.feature >= -1) & (forest.feature < width)), problem)
+        # Every step leads forward and stays inside, so a walk ends.
+        require(np.all((forest.skip >= 0) & (forest.skip < count - np.arange(count))), problem)
+        return forest
+
+
+class _StoredSupportVectors(Struct, tag_field="kind", tag="svr"):
+    vectors: bytes
+    weights: bytes
+    gamma: Amount
+    intercept: Number
+
+    def load(self, width: int) -> SupportVectors:
+        vectors, weights = _unpacked(self.vectors, "<f8"), _unpacked(self.weights, "<f8")
+        require(len(vectors) == len(weights) * width, "Expected a weight for each vector")
+        return SupportVectors(vectors.reshape(-1, width), weights, self.gamma, self.intercept)
+
+
+StoredRegressor = _StoredLinear | StoredForest | _StoredSupportVectors

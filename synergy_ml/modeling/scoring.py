@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from synergy_ml.core.curves import Band, ClockGrid, Curve, Floats
-from synergy_ml.core.documents import Node, curve_json, setting_json
 from synergy_ml.core.settings import Setting
+from synergy_ml.core.stored_curves import StoredCurve, stored_setting
 from synergy_ml.core.targets import EXPONENTS, Target, choose, pick
 
 PLAIN_TARGETS = tuple(map(Target, ("MIN_ENERGY", "MIN_EDP", "MIN_ED2P")))
@@ -47,10 +47,7 @@ class FixedClocks:
     @classmethod
     def fit(cls, grid: ClockGrid, time_s: Floats, energy_j: Floats) -> "FixedClocks":
         """The matrices are kernels by settings, with NaN where there is no row."""
-        time, energy = (
-            np.clip(values / values[:, [grid.default_index]], 0.01, 100)
-            for values in (time_s, energy_j)
-        )
+        time, energy = _ratios(grid, time_s), _ratios(grid, energy_j)
         common = np.isnan(time).mean(axis=0) <= 0.5
         best = {}
         for target in PAPER_TARGETS:
@@ -60,11 +57,7 @@ class FixedClocks:
             best[str(target)] = grid.settings[
                 np.where(common, np.nanmean(each, axis=0), np.inf).argmin()
             ]
-        bands = (
-            Band(np.nanmean(ratios, axis=0), *np.nanquantile(ratios, [0.05, 0.95], axis=0))
-            for ratios in (time, energy)
-        )
-        return cls(best, Curve(grid, next(bands), next(bands), "static"))
+        return cls(best, typical_curve(grid, time_s, energy_j))
 
     def setting(self, target: Target, max_slowdown: float | None) -> Setting:
         if max_slowdown is None and str(target) in self.best:
@@ -72,10 +65,18 @@ class FixedClocks:
         return choose(self.typical, target, max_slowdown).setting
 
     def to_json(self) -> dict[str, Any]:
-        best = {target: setting_json(setting) for target, setting in self.best.items()}
-        return {"best": best, "typical": curve_json(self.typical)}
+        best = {target: stored_setting(setting) for target, setting in self.best.items()}
+        return {"best": best, "typical": StoredCurve.of(self.typical)}
 
-    @classmethod
-    def from_json(cls, node: Node, grid: ClockGrid) -> "FixedClocks":
-        best = {target: clock.setting() for target, clock in node["best"].members().items()}
-        return cls(best, node["typical"].curve(grid))
+
+def _ratios(grid: ClockGrid, values: Floats) -> Floats:
+    return np.asarray(np.clip(values / values[:, [grid.default_index]], 0.01, 100))
+
+
+def typical_curve(grid: ClockGrid, time_s: Floats, energy_j: Floats) -> Curve:
+    """The mean over the rows of these matrices, and their spread."""
+    time, energy = (
+        Band(np.nanmean(ratios, axis=0), *np.nanquantile(ratios, [0.05, 0.95], axis=0))
+        for ratios in (_ratios(grid, time_s), _ratios(grid, energy_j))
+    )
+    return Curve(grid, time, energy, "static")

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from synergy_ml.core.curves import Floats
-from synergy_ml.core.documents import Node, rounded
 from synergy_ml.core.features import PAPER_FEATURES
 from synergy_ml.modeling.paper_model import shares
 from synergy_ml.modeling.physics import Clocks, Timing
@@ -18,19 +17,29 @@ INPUTS = len(PAPER_FEATURES) + 2
 _ROOFLINE_OVERLAP = 2.0
 _UNFAMILIAR_SCATTER = 0.4
 _UNFAMILIAR_SHARE = 0.25  # of all instructions, beyond what any training kernel had
-_EDGES = (0.04, 0.12, 0.25, 0.4, 0.55, 0.7, 0.85)
+_EDGES = (0.04, 0.12, 0.2, 0.3, 0.4, 0.48, 0.55, 0.62, 0.68, 0.74, 0.8, 0.86, 0.92, 0.96)
 _SURPRISES = 0.04  # the weight that stays with kernels whatever the features say
 
 
 @dataclass(frozen=True)
 class Belief:
-    """Normal distributions over a kernel's memory share and the logarithm of its power."""
+    """The chance of each range of memory shares, and a normal distribution of log power."""
 
-    memory_share: float
-    memory_scatter: float
+    chances: Floats
     log_power: float = 0.0
     power_scatter: float = math.inf
     unfamiliar: bool = False
+    surprises: float = _SURPRISES
+
+
+def normal_chances(memory_share: float, scatter: float) -> Floats:
+    scale = scatter * math.sqrt(2)
+    return np.diff([0, *((1 + math.erf((edge - memory_share) / scale)) / 2 for edge in _EDGES), 1])
+
+
+def drawn_chances(memory_shares: Floats, weight: Floats) -> Floats:
+    bins = np.searchsorted(_EDGES, memory_shares)
+    return np.bincount(bins, weight, len(_EDGES) + 1).astype(float)
 
 
 def roofline_share(balance: float, clocks: Clocks) -> float:
@@ -46,7 +55,7 @@ def roofline_belief(balance: float, clocks: Clocks, guessed: bool) -> Belief:
     """The balance may be off by a factor, which matters most where neither part prevails."""
     factor, least_scatter = (3.0, 0.12) if guessed else (2.0, 0.07)
     lower, share, higher = _shares(balance * factor ** np.arange(-1.0, 2), clocks)
-    return Belief(share, math.hypot((higher - lower) / 2, least_scatter))
+    return Belief(normal_chances(share, math.hypot((higher - lower) / 2, least_scatter)))
 
 
 def regressor_inputs(counts: Mapping[str, float], share: float) -> Floats:
@@ -75,12 +84,6 @@ class Learned:
         }
         return {**numbers, "trees": self.trees.to_json()}
 
-    @classmethod
-    def from_json(cls, node: Node) -> "Learned":
-        line = (node[key].number(-100, 100) for key in ("intercept", "slope", "trust"))
-        trees = Forest.from_json(node["trees"], INPUTS)
-        return cls(next(line), next(line), next(line), trees, node["scatter"].number(1e-3))
-
 
 @dataclass(frozen=True, eq=False)
 class StaticRegressors:
@@ -91,21 +94,17 @@ class StaticRegressors:
     def belief(self, inputs: Floats) -> Belief:
         beyond = np.maximum(np.maximum(self.seen[0] - inputs, inputs - self.seen[1]), 0)
         if beyond.sum() > _UNFAMILIAR_SHARE:
-            return Belief(inputs[-1], _UNFAMILIAR_SCATTER, unfamiliar=True)
+            return Belief(normal_chances(inputs[-1], _UNFAMILIAR_SCATTER), unfamiliar=True)
         memory, power = self.memory_share, self.log_power
-        return Belief(memory.predict(inputs), memory.scatter, power.predict(inputs), power.scatter)
+        chances = normal_chances(memory.predict(inputs), memory.scatter)
+        return Belief(chances, power.predict(inputs), power.scatter)
 
     def to_json(self) -> dict[str, Any]:
         learned = {
             "memory_share": self.memory_share.to_json(),
             "log_power": self.log_power.to_json(),
         }
-        return {**learned, "seen": rounded(self.seen, 3)}
-
-    @classmethod
-    def from_json(cls, node: Node) -> "StaticRegressors":
-        memory, power = (Learned.from_json(node[key]) for key in ("memory_share", "log_power"))
-        return cls(memory, power, node["seen"].array(2, INPUTS))
+        return {**learned, "seen": self.seen.round(3)}
 
 
 class Reweighting:
@@ -123,11 +122,10 @@ class Reweighting:
             tilt = (self._log_power - self._power_mean) ** 2 / self._power_variance
             tilt -= ((self._log_power - belief.log_power) / belief.power_scatter) ** 2
             weight = weight * (np.exp(np.minimum(tilt / 2, 3)) + _SURPRISES)
-        scale = belief.memory_scatter * math.sqrt(2)
-        below = [(1 + math.erf((edge - belief.memory_share) / scale)) / 2 for edge in _EDGES]
-        wanted = np.diff([0, *below, 1])
+        wanted = belief.chances
         present = np.bincount(self._bin, weight, minlength=len(wanted))
         weight = weight * (wanted / (present + 1e-12))[self._bin]
         return np.asarray(
-            (1 - _SURPRISES) * weight / (weight.sum() + 1e-12) + _SURPRISES * self._weight
+            (1 - belief.surprises) * weight / (weight.sum() + 1e-12)
+            + belief.surprises * self._weight
         )

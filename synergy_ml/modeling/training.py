@@ -1,34 +1,48 @@
 """From sweep tables to a model, with its accuracy on kernels that a fit had not seen."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import compress
+from itertools import chain, compress
+from statistics import fmean
+from typing import Any
+
+import numpy as np
 
 from synergy_ml.base.errors import InputError
 from synergy_ml.base.files import StrPath
 from synergy_ml.base.progress import Progress, no_progress
 from synergy_ml.core.settings import Setting, parse_clock
+from synergy_ml.modeling.boards import board_of_device
 from synergy_ml.modeling.card import Accuracy, Hardware, ModelCard, kernel_key
-from synergy_ml.modeling.catalog import METHODS
 from synergy_ml.modeling.curve_model import CurveModel
-from synergy_ml.modeling.evaluation import Evaluation, KernelEvaluation, evaluate_kernels
-from synergy_ml.modeling.model import Model
+from synergy_ml.modeling.evaluation import (
+    Evaluation,
+    KernelEvaluation,
+    evaluate_kernels,
+    with_trust,
+)
+from synergy_ml.modeling.model import Clock, Description, Model, clock_text, in_words
+from synergy_ml.modeling.model_reader import METHODS
 from synergy_ml.modeling.paper_model import PaperModel
 from synergy_ml.modeling.scoring import FixedClocks
 from synergy_ml.modeling.training_set import comparable, folds, groups_of, training_set
 from synergy_ml.tables.sweep_reader import read_sweeps
 from synergy_ml.tables.sweeps import KernelSweep, SweepTable
 
+_CLOCKS = ("core_mhz", "mem_mhz")
 _CURVE_FOLDS = 5
 _PAPER_FOLDS = 3  # its forests and support vectors are slow to fit
+_TRUSTS = (0.0, 0.25, 0.5, 0.75, 1.0)
+
+_Fold = tuple[KernelEvaluation, ...]
 
 
 def train(
     tables: StrPath | Iterable[StrPath],
     *,
     method: str = "curve",
-    default_clock: int | tuple[int, int] | str | None = None,
+    default_clock: Clock | None = None,
     name: str = "trained",
     cross_validate: bool = True,
     columns: Mapping[str, str] | None = None,
@@ -38,14 +52,13 @@ def train(
     method = str(method).casefold()
     if method not in METHODS:
         raise InputError(f"{method!r} is not a method. Use one of {', '.join(METHODS)}.")
-    clock = ",".join(map(str, default_clock)) if isinstance(default_clock, tuple) else default_clock
-    stated = None if clock is None else parse_clock(str(clock))
+    stated = None if default_clock is None else parse_clock(clock_text(default_clock))
     table = read_sweeps(tables, columns)
     default, assumed = table.default_setting(stated)
     card = _card(table, default, name, method)
     if assumed:
         note = (
-            f"Took the highest clocks, {default}, as the default, since none is stated. "
+            f"Took the highest setting ({in_words(default)}) as the default, since none is stated. "
             "Name another with --default-clock."
         )
         card = replace(card, notes=(note, *card.notes))
@@ -60,17 +73,19 @@ def _card(table: SweepTable, default: Setting, name: str, method: str) -> ModelC
     device = table.device
     settings = device.settings or table.settings
     # A table gives the peaks at the highest clocks.
-    core_share = default.core_mhz / max(setting.core_mhz for setting in settings)
-    mem_share = default.mem_mhz / max(setting.mem_mhz for setting in settings)
-    hardware = Hardware(
-        multiprocessors=device.multiprocessors,
-        l2_bytes=device.l2_bytes,
-        peak_fp32_flop_per_s=device.peak_fp32_flop_per_s
-        and device.peak_fp32_flop_per_s * core_share,
-        peak_dram_bytes_per_s=device.peak_dram_bytes_per_s
-        and device.peak_dram_bytes_per_s * mem_share,
-        switch_s=device.switch_s,
-    )
+    top_core_mhz, top_mem_mhz = (max(getattr(s, key) for s in settings) for key in _CLOCKS)
+    core_share = default.core_mhz / top_core_mhz if default.core_mhz else 1.0
+    mem_share = default.mem_mhz / top_mem_mhz if default.mem_mhz else 1.0
+    stated = {
+        "multiprocessors": device.multiprocessors,
+        "l2_bytes": device.l2_bytes,
+        "peak_fp32_flop_per_s": (device.peak_fp32_flop_per_s or 0) * core_share,
+        "peak_dram_bytes_per_s": (device.peak_dram_bytes_per_s or 0) * mem_share,
+        "switch_s": device.switch_s,
+    }
+    board = board_of_device(device.name or "")
+    known: dict[str, Any] = {fact: value for fact, value in stated.items() if value}
+    hardware = replace(board.hardware(default.core_mhz) if board else Hardware(), **known)
     others = f" and {len(table.paths) - 1} more" if len(table.paths) > 1 else ""
     return ModelCard(
         name=name,
@@ -92,7 +107,10 @@ def fit(
     progress: Progress = no_progress,
 ) -> Model:
     """One fit by the card's method. The model's card also says what the data was like."""
-    data = training_set(kernels, default, label)
+    board = board_of_device(card.device or "")
+    data = training_set(kernels, default, label, board.power_limit_w if board else None)
+    if card.method != "curve" and data.limit_w.min() < data.limit_w.max():
+        raise InputError(f"{label}: method {card.method} knows no power limits. Use curve.")
     extractors = Counter(kernel.extractor for kernel in data.kernels if kernel.extractor)
     card = replace(
         card,
@@ -113,28 +131,68 @@ def fit(
 
 
 def with_accuracy(
-    model: Model, kernels: Sequence[KernelSweep], progress: Progress = no_progress
+    model: Model,
+    kernels: Sequence[KernelSweep],
+    progress: Progress = no_progress,
+    refit: Callable[[Sequence[KernelSweep]], Model] | None = None,
 ) -> Model:
     """Cross-validate the model's method, with related kernels in one fold."""
-    default, is_curve = model.grid.default, model.card.method == "curve"
+    default, is_curve = model.grid.default, isinstance(model, CurveModel)
     kernels = comparable(kernels, default)
-    results: dict[int, list[KernelEvaluation]] = {n: [] for n in ((0, 1, 3) if is_curve else (0,))}
+    results: dict[int, list[_Fold]] = {probes: [] for probes in ((0, 1, 3) if is_curve else (0,))}
     masks = folds(groups_of(kernels), _CURVE_FOLDS if is_curve else _PAPER_FOLDS)
     for done, held_out in enumerate(masks):
         progress("Cross-validating", done, len(masks))
-        seen = list(compress(kernels, ~held_out))
-        unseen = list(compress(kernels, held_out))
+        seen, unseen = list(compress(kernels, ~held_out)), list(compress(kernels, held_out))
         try:
-            partial = fit(seen, default, model.card)
+            partial = refit(seen) if refit else fit(seen, default, model.card)
         except InputError:
             note = "Not cross-validated: too little is left without a fold. Measure more kernels."
             return replace(model, card=replace(model.card, notes=(*model.card.notes, note)))
         for probes, scored in results.items():
-            scored += evaluate_kernels(partial, unseen, default, probes).kernels
+            scored.append(evaluate_kernels(partial, unseen, default, probes).kernels)
+    if isinstance(model, CurveModel):
+        model, results[0] = _shrunk(model, kernels, results[0])
     accuracy = tuple(
         Accuracy(probes, row.target, *(round(error, 5) for error in errors))
         for probes, scored in results.items()
-        for row in Evaluation(model, probes, None, tuple(scored)).summaries
+        for row in Evaluation(model, probes, None, tuple(chain(*scored))).summaries
         for errors in [(row.error, row.fixed_clock_error, row.default_clock_error)]
     )
     return replace(model, card=replace(model.card, accuracy=accuracy))
+
+
+def _shrunk(
+    model: CurveModel, kernels: Sequence[KernelSweep], static: Sequence[_Fold]
+) -> tuple[CurveModel, list[_Fold]]:
+    """Trusts features as far as they beat the fixed clock, and scores the folds with that trust."""
+    guessed = {k.name: Description(k.features, k.extractor).guessed for k in kernels}
+    known, assumed = (
+        _earned_trust([tuple(k for k in fold if guessed[k.name] == kind) for fold in static])
+        for kind in (False, True)
+    )
+    if not model.card.extractor or known == assumed == 1:
+        return model, list(static)
+    rows = Evaluation(model, 0, None, tuple(chain(*static))).summaries
+    note = (
+        "Choices without a probe are moved towards the best fixed clock. Unmoved, they were "
+        f"{fmean(row.error for row in rows):.1%} from the optimum, and that clock "
+        f"{fmean(row.fixed_clock_error for row in rows):.1%}, over the three targets."
+    )
+    card = replace(model.card, notes=(*model.card.notes, note))
+    parameters = replace(model.parameters, static_trust=(known, assumed))
+    scored = [tuple(with_trust(k, (known, assumed)[guessed[k.name]]) for k in f) for f in static]
+    return replace(model, card=card, parameters=parameters), scored
+
+
+def _earned_trust(static: Sequence[_Fold]) -> float:
+    """A lead over the fixed clock counts as far as it exceeds its standard error over the folds."""
+    if not any(static):
+        return 1.0
+
+    def error(fold: _Fold, trust: float) -> float:
+        return sum(score.measured.error for k in fold for score in with_trust(k, trust).scores)
+
+    errors = np.array([[error(fold, trust) for trust in _TRUSTS] for fold in static])
+    losses = errors - errors[:, :1]
+    return _TRUSTS[(losses.sum(axis=0) + losses.std(axis=0) * len(losses) ** 0.5).argmin()]

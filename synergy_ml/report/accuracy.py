@@ -12,7 +12,7 @@ from synergy_ml.report.sheets import Sheet, change, clock, percent
 from synergy_ml.tables.sweeps import OWN_EXTRACTOR
 
 # A lead over the fixed clock smaller than this is within the noise of a sweep.
-_CLEAR_LEAD = 0.002
+CLEAR_LEAD = 0.002
 
 
 def evidence(probes: int) -> str:
@@ -112,7 +112,7 @@ def verdicts(card: ModelCard) -> list[str]:
     """A sentence for each kind of evidence with which the model does not beat a fixed clock."""
     found = []
     for probes, rows in groupby(card.accuracy, key=lambda row: row.probes):
-        if fmean(row.fixed_clock - row.model for row in rows) < _CLEAR_LEAD:
+        if fmean(row.fixed_clock - row.model for row in rows) < CLEAR_LEAD:
             given = f"With {evidence(probes)}" if probes else "Without a probe"
             found.append(f"{given}, this model is no better than one fixed clock for all kernels.")
     return found
@@ -128,7 +128,7 @@ def catalogue_sheet(models: Sequence[Model]) -> Sheet:
                 model.name,
                 model.card.device or "-",
                 model.card.method + ", estimated" * model.card.estimated,
-                f"{model.grid.default.core_mhz}/{model.grid.default.mem_mhz}",
+                f"{model.grid.default.core_mhz or '-'}/{model.grid.default.mem_mhz or '-'}",
                 str(len(model.grid)),
                 *(percent(edp[probes].model) if probes in edp else "-" for probes in (0, 3)),
                 percent(edp[0].fixed_clock) if 0 in edp else "-",
@@ -138,13 +138,16 @@ def catalogue_sheet(models: Sequence[Model]) -> Sheet:
 
 
 def print_card(model: Model) -> None:
-    card, cores = model.card, model.swept.core_mhz
-    offers = f" It chooses among the device's {len(model.grid)} settings in that range."
+    card, limits = model.card, {each.power_limit_w for each in model.swept.settings} - {0}
+    ranges = [(set(model.swept.core_mhz) - {0}, "MHz"), (limits, "W")]
+    spans = [f"from {min(each):.0f} to {max(each):.0f} {unit}" for each, unit in ranges if each]
+    offers = f" It chooses among {len(model.grid)} of the device's settings in that range."
     lines = [
-        f"Method {card.method}, on {len(model.swept)} settings from {cores.min():.0f} to "
-        f"{cores.max():.0f} MHz"
-        + (f" and {len(card.trained_on)} kernels." if card.trained_on else ".")
+        f"Method {card.method}, on {len(model.swept)} settings {' and '.join(spans)}"
+        + (f", and {len(card.trained_on)} kernels." if card.trained_on else ".")
         + (offers if model.grid is not model.swept else ""),
+        *[f"It models a power limit of {model.power_limit_w or 0:.0f} W."]
+        * bool(model.power_limit_w),
         f"Data: {card.data}",
         model.source_note,
         *card.notes,
@@ -155,6 +158,6 @@ def print_card(model: Model) -> None:
         accuracy_sheet(card.accuracy).print()
         if card.extractor != OWN_EXTRACTOR and card.method == "curve":
             rests_on = "the table's features" if card.extractor else "no features"
-            print(f"The static rows rest on {rests_on}, not on the roofline that source files get.")
+            print(f"The static rows rest on {rests_on}, not on source.")
         for verdict in verdicts(card):
             print(verdict)

@@ -116,25 +116,40 @@ def _percent(ratios: Floats) -> Floats:
     return 100 * (ratios - 1)
 
 
+def _place(setting: Setting, by_limit: bool, unset: float) -> float:
+    return (setting.power_limit_w if by_limit else setting.core_mhz) or unset
+
+
 def _draw_over_clock(axes: "Axes", picture: Picture) -> None:
     curve, grid = picture.curve, picture.curve.grid
-    levels = sorted(set(grid.mem_mhz.tolist()), reverse=True)
+    by_limit = len(set(grid.core_mhz.tolist())) == 1 < len(grid)
+    top = max(_place(each, by_limit, 0) for each in grid.settings)
+    highest = (
+        1.15 * top if by_limit else top
+    )  # where no lock, or the limit that was found, is drawn
+
+    def places(settings: Sequence[Setting]) -> Floats:
+        return np.array([_place(each, by_limit, highest) for each in settings])
+
+    ours = places(grid.settings)
+    levels = [(s.mem_mhz, 0 if by_limit else s.power_limit_w) for s in grid.settings]
+    distinct = sorted(set(levels), reverse=True)
     for name, colour in (("time", _TIME), ("energy", _ENERGY)):
         band = getattr(curve, name)
-        for number, level in enumerate(levels):
-            at, line = grid.mem_mhz == level, _LINES[number % len(_LINES)]
-            label = name if len(levels) == 1 else f"{name}, memory {level:.0f}"
-            axes.plot(
-                grid.core_mhz[at], _percent(band.expected[at]), line, color=colour, label=label
-            )
+        for number, level in enumerate(distinct):
+            at = [row for row in ours.argsort() if levels[row] == level]
+            detail = f"{level[1]} W" if level[1] else f"memory {level[0]}"
+            label = name if len(distinct) == 1 else f"{name}, {detail}"
+            line = _LINES[number % len(_LINES)]
+            axes.plot(ours[at], _percent(band.expected[at]), line, color=colour, label=label)
             low, high = _percent(band.low[at]), _percent(band.high[at])
-            axes.fill_between(grid.core_mhz[at], low, high, color=colour, alpha=0.14, linewidth=0)
+            axes.fill_between(ours[at], low, high, color=colour, alpha=0.14, linewidth=0)
         if truth := picture.truth:
-            real = _percent(getattr(truth, name).expected)
-            shown = truth.grid.core_mhz >= grid.core_mhz.min()
-            axes.plot(truth.grid.core_mhz[shown], real[shown], ".", color=colour, markersize=3.5)
+            real, theirs = _percent(getattr(truth, name).expected), places(truth.grid.settings)
+            shown = theirs >= ours.min()
+            axes.plot(theirs[shown], real[shown], ".", color=colour, markersize=3.5)
             seen = [truth.grid.index[setting] for setting in picture.probed]
-            axes.plot(truth.grid.core_mhz[seen], real[seen], "x", color="black")
+            axes.plot(theirs[seen], real[seen], "x", color="black")
     if (curve.time.low < curve.time.high).any():
         axes.fill_between([], [], color="grey", alpha=0.25, linewidth=0, label="90% interval")
     if picture.truth:
@@ -142,18 +157,14 @@ def _draw_over_clock(axes: "Axes", picture: Picture) -> None:
     if picture.probed:
         axes.plot([], [], "x", color="black", label="probed")
     for marker, choice in _marked(picture):
-        axes.axvline(choice.core_mhz, color="0.75", linewidth=0.7, zorder=0)
-        axes.plot(
-            choice.core_mhz,
-            100 * (choice.energy_ratio - 1),
-            marker,
-            color="black",
-            fillstyle="none",
-        )
+        (place,) = places([choice.setting])
+        axes.axvline(place, color="0.75", linewidth=0.7, zorder=0)
+        axes.plot(place, 100 * (choice.energy_ratio - 1), marker, color="black", fillstyle="none")
     axes.axhline(0, color="0.6", linewidth=0.7, zorder=0)
     lowest = _percent(np.minimum(curve.time.low, curve.energy.low)).min()
     axes.set_ylim(lowest - 4, min(axes.get_ylim()[1], _HIGHEST_CHANGE))
-    axes.set_xlabel(f"core clock (MHz; the default is {grid.default.core_mhz})")
+    lever = "power limit (W" if by_limit else "core clock (MHz"
+    axes.set_xlabel(f"{lever}; the default is at {ours[grid.default_index]:.0f})")
     axes.set_ylabel("change against the default (%)")
     axes.legend(ncols=2, fontsize=8, loc="upper right")
 
@@ -169,7 +180,7 @@ def _draw_front(axes: "Axes", picture: Picture) -> None:
     axes.plot(time[front], energy[front], ".-", color=_FRONT, markersize=4, label="Pareto front")
     axes.plot(0, 0, "+", color="black", markersize=10, label="default")
     for marker, choice in _marked(picture):
-        label = f"{choice.target}: {clock(choice.setting, curve.grid)} MHz"
+        label = f"{choice.target}: {clock(choice.setting, curve.grid)}"
         place = (100 * (choice.time_ratio - 1), 100 * (choice.energy_ratio - 1))
         axes.plot(*place, marker, color="black", fillstyle="none", markersize=8, label=label)
     axes.set_xlabel("change in time (%)")

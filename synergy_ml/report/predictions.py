@@ -4,20 +4,20 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
-from synergy_ml.modeling.model import Model
+from synergy_ml.core.targets import DEFAULT_TARGET
+from synergy_ml.modeling.model import Model, in_words
 from synergy_ml.modeling.prediction import Prediction
-from synergy_ml.report.sheets import Sheet, change, clock
+from synergy_ml.report.accuracy import CLEAR_LEAD
+from synergy_ml.report.sheets import Sheet, change, clock, percent
+from synergy_ml.tables.sweeps import OWN_EXTRACTOR
 
 
 def model_line(model: Model) -> str:
-    card, default = model.card, model.grid.default
+    card = model.card
     device = f" ({card.device})" if card.device else ""
-    clocks = f"core {default.core_mhz} MHz, memory {default.mem_mhz} MHz"
-    line = f"Model {card.name}{device}. Default clocks: {clocks}."
+    line = f"Model {card.name}{device}. Default: {in_words(model.grid.default)}."
     if card.estimated:
-        line += (
-            " This model is ESTIMATED: no sweep of its device exists, so its accuracy is unknown."
-        )
+        line += " This model is ESTIMATED from another board's: no sweep of its own exists."
     return line
 
 
@@ -60,16 +60,40 @@ def prediction_notes(
 ) -> list[str]:
     intervals = ", with 90% intervals" if model.card.method == "curve" else ""
     notes = [f"Changes are predicted, against the default clock{intervals}.", model.source_note]
+    notes += _fixed_clock_notes(predictions, model)
     if max_slowdown is not None:
         notes.append(
             f"The cap of {max_slowdown * 100:g}% holds for the top of the time interval. Where no "
             "saving is that safe, the clock stays at the default."
         )
+    if unsized := sum(each.features.threads is None for each in predictions):
+        notes.append(f"{unsized} launch(es) of unknown size are taken to fill the device.")
     if assumed := sum(bool(each.features.assumptions) for each in predictions):
         notes.append(
             f"The counts of {assumed} of {len(predictions)} kernel(s) rest on assumptions. "
             "The features command lists them; --arg, --grid and --block settle most."
         )
+    return notes
+
+
+def _fixed_clock_notes(predictions: Sequence[Prediction], model: Model) -> list[str]:
+    """How choices without a measurement have done against one clock for all kernels."""
+    card, fixed_mhz = model.card, clock(model.fixed_setting(DEFAULT_TARGET, None), model.grid)
+    fixed = f"one fixed clock ({fixed_mhz} MHz for {DEFAULT_TARGET})"
+    rows = [row for row in card.accuracy if (row.probes, row.target) == (0, str(DEFAULT_TARGET))]
+    if not (rows and card.extractor):
+        return [
+            f"No sweep of this board has source, so these choices were never scored against "
+            f"{fixed}, and may do worse."
+        ]
+    verdict = "better" if rows[0].fixed_clock - rows[0].model >= CLEAR_LEAD else "no better"
+    source = "source" if card.extractor == OWN_EXTRACTOR else "another extractor's features"
+    notes = [
+        f"On this board's sweep, choices from {source} did {verdict} than {fixed}: "
+        f"{percent(rows[0].model)} from the optimum, against {percent(rows[0].fixed_clock)}."
+    ]
+    if moved := sum(model.static_trust(each.features) < 1 for each in predictions):
+        notes.append(f"So the choices for {moved} kernel(s) are moved towards that clock.")
     return notes
 
 

@@ -36,6 +36,8 @@ def change(ratio: float, decimals: int = 1) -> str:
 
 
 def clock(setting: Setting, grid: ClockGrid) -> str:
-    """As core/memory only where there is a choice of memory clock."""
-    several = grid.mem_mhz.min() < grid.mem_mhz.max()
-    return f"{setting.core_mhz}/{setting.mem_mhz}" if several else str(setting.core_mhz)
+    """With the memory clock and the power limit only where there is a choice of them."""
+    text = str(setting.core_mhz or "unlocked")
+    text += f"/{setting.mem_mhz}" * bool(grid.mem_mhz.min() < grid.mem_mhz.max())
+    is_limited = setting.power_limit_w not in (0, grid.default.power_limit_w)
+    return text + f" at {setting.power_limit_w} W" * is_limited

@@ -40,7 +40,6 @@ def test_our_features_do_not_go_through_another_extractors_regressors(model):
     """The mix says memory-bound to the regressors, but all of it comes from the cache."""
     cached = mix(13, OWN_EXTRACTOR, dram_bytes=0.1)
     assert model.estimate(cached).reason == "compute-bound"
-    assert "roofline" in model.source_note
 
 
 def test_an_unfamiliar_kernel_gets_a_wide_interval_and_a_warning(model):

@@ -65,9 +65,10 @@ def test_training_kernels_are_pointed_out(cli, model_file, table, unseen_table):
     assert "fixed clock" in result.stdout
 
 
-def test_bad_arguments_are_refused(unseen_table, model):
-    with pytest.raises(InputError, match=r"unseen.csv: no row at the default clock, 1312,877"):
-        evaluate(unseen_table, model="v100")
+def test_bad_arguments_are_refused(tmp_path, unseen_table, model):
+    table = write(tmp_path / "t.csv", rows(kernels=1), "# default_core_mem_mhz: 1312 1000\n")
+    with pytest.raises(InputError, match=r"t.csv: no row at the default clock, 1312,1000"):
+        evaluate(table, model=model)
     with pytest.raises(InputError, match="number of probes"):
         evaluate(unseen_table, model=model, probes=-1)
 

@@ -8,6 +8,7 @@ from synergy_ml.base.errors import InputError, SynergyWarning
 from synergy_ml.base.folders import package_data
 from synergy_ml.core.plans import read_plan
 from synergy_ml.core.targets import Target
+from synergy_ml.modeling.boards import boards
 from synergy_ml.modeling.catalog import list_models, load_model, model_for_device
 from synergy_ml.modeling.model import Description
 from synergy_ml.modeling.training import train
@@ -33,8 +34,10 @@ def test_a_saved_model_predicts_the_same(model, model_file):
     assert loaded.time.high == pytest.approx(ours.time.high, rel=5e-3)
 
 
-@pytest.mark.parametrize("name", ["curve-model-1.json", "forest-model-1.json"])
-def test_models_of_version_1_still_open(name):
+@pytest.mark.parametrize(
+    "name", ["curve-model-1.json", "forest-model-1.json", "curve-model-2.json"]
+)
+def test_models_of_each_version_still_open(name):
     assert load_model(SAMPLES / name).estimate(MIX).choose(Target("MIN_EDP")).core_mhz <= 1000
 
 
@@ -66,6 +69,7 @@ def use_model(path):
     ("name", "use"),
     [
         ("curve-model-1.json", use_model),
+        ("curve-model-2.json", use_model),
         ("device-clocks-model-1.json", use_model),
         ("forest-model-1.json", use_model),
         ("plan-1.json", read_plan),
@@ -89,9 +93,9 @@ def test_damage_anywhere_is_harmless_or_named(tmp_path, name, use):
 def test_unknown_damaged_and_newer_models_get_status_2(cli, tmp_path, model_file, table):
     text = model_file.read_text()
     (tmp_path / "cut").write_text(text[:500])
-    (tmp_path / "newer").write_text(text.replace('"version":1', '"version":2'))
+    (tmp_path / "newer").write_text(text.replace('"version":2', '"version":3'))
     for model, complaint in [
-        ("v1000", "v100-pcie"),
+        ("v1000", "nearest names are: v100"),
         (tmp_path / "cut", "damaged model file (line 1"),
         (tmp_path / "newer", "Upgrade"),
         (table, "damaged"),
@@ -104,29 +108,14 @@ def test_unknown_damaged_and_newer_models_get_status_2(cli, tmp_path, model_file
 
 def test_shipped_models_are_small_and_carry_credit_and_accuracy():
     models = {model.name: model for model in list_models()}
-    assert set(models) == {"v100", "v100-pcie", "rtx8000", "a100", "titanx", "h100"}
+    assert set(models) == {board.model for board in boards()} - {None}
     for name, model in models.items():
         assert (package_data("models") / f"{name}.json").stat().st_size < 200_000
         assert "GitHub" in model.card.data
-        assert model.card.estimated == (name == "h100") != bool(model.card.accuracy)
+        assert not model.card.estimated
+        static = [row for row in model.card.accuracy if row.probes == 0]
+        assert sum(row.model for row in static) <= sum(row.fixed_clock for row in static) > 0
     assert models["v100"].grid.core_mhz.min() == 480
-
-
-@pytest.mark.parametrize(
-    ("device", "name"),
-    [
-        ("Tesla V100-SXM2-16GB", "v100"),
-        ("Tesla V100-PCIE-32GB", "v100-pcie"),
-        ("NVIDIA A100-SXM4-80GB", "a100"),
-        ("Quadro RTX 8000", "rtx8000"),
-        ("GeForce GTX TITAN X", "titanx"),
-        ("NVIDIA H100 80GB HBM3", "h100"),
-        ("NVIDIA RTX A1000", None),
-        ("NVIDIA TITAN Xp", None),
-    ],
-)
-def test_a_device_finds_its_model(device, name):
-    assert getattr(model_for_device(device), "name", None) == name
 
 
 def test_a_users_model_wins_by_name_and_by_device(cli, tmp_path, user_folder):

@@ -1,15 +1,16 @@
 import json
+from dataclasses import replace
 
+import msgspec
 import numpy as np
 import pytest
 
-from synergy_ml.core.documents import DamageError, Node, packed
 from synergy_ml.core.targets import parse_target
 from synergy_ml.modeling.catalog import load_model
 from synergy_ml.modeling.model import Description
 from synergy_ml.modeling.paper_fit import export, new_estimator, training_rows
 from synergy_ml.modeling.paper_model import inputs
-from synergy_ml.modeling.regressors import regressor_from_json
+from synergy_ml.modeling.regressors import StoredRegressor
 from synergy_ml.modeling.training import train
 from synergy_ml.tables.sweep_reader import read_sweeps
 
@@ -23,7 +24,7 @@ def test_the_export_predicts_what_scikit_learn_does(table, unseen_table, algorit
     stored = json.loads(json.dumps(export(fitted).to_json()))
     asked = np.vstack([rows, training_rows(read_sweeps(unseen_table).kernels)[0]])
     asked[::3, -2] += 50  # exactly on the trees' thresholds
-    ours = regressor_from_json(Node(stored), rows.shape[1]).predict(asked)
+    ours = msgspec.convert(stored, StoredRegressor).load(rows.shape[1]).predict(asked)
     assert ours == pytest.approx(fitted.predict(asked), rel=1e-6)
 
 
@@ -60,8 +61,9 @@ def test_counts_and_shares_give_the_same_inputs():
 def test_a_tree_that_leads_backwards_is_damage(table):
     rows, quantities = training_rows(read_sweeps(table).kernels)
     forest = export(new_estimator("random-forest", 0).fit(rows[:20], quantities["time"][:20]))
-    with pytest.raises(DamageError, match="skip"):
-        regressor_from_json(Node(forest.to_json() | {"skip": packed(-forest.skip, "<i4")}), 12)
+    stored = msgspec.convert(replace(forest, skip=-forest.skip).to_json(), StoredRegressor)
+    with pytest.raises(ValueError, match="whole trees"):
+        stored.load(12)
 
 
 def test_a_paper_model_says_that_it_ignores_probes(cli, table, unseen_table, tmp_path):

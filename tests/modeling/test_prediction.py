@@ -40,7 +40,8 @@ def test_a_memory_bound_kernel_gets_a_lower_clock_for_less_time(source, name):
     assert (saxpy.reason, iterate.reason) == ("memory-bound", "compute-bound")
     assert saxpy.choices[0].core_mhz < iterate.choices[0].core_mhz
     assert saxpy.choices[0].energy_ratio < 0.85
-    assert saxpy.choices[0].time_ratio < 1.12 < iterate.choices[1].time_ratio
+    most = 1.16 if name == "h100" else 1.12  # there it was measured to lose 4% at 1500 MHz already
+    assert saxpy.choices[0].time_ratio < most < iterate.choices[1].time_ratio
 
 
 def test_the_pragma_decides_unless_a_target_is_given(cli, source):
@@ -53,16 +54,28 @@ def test_the_pragma_decides_unless_a_target_is_given(cli, source):
 
 
 def test_the_table_says_what_the_figures_rest_on(cli, source):
-    assert "prior is the roofline" in cli("predict", source, "--model", "v100").stdout
-    estimated = cli("predict", source, "--model", "h100").stdout
-    assert re.search(r"saxpy +PL_25 .*%.*%.*static, estimated +memory-bound", estimated)
+    assert "no better than one fixed clock" in cli("predict", source, "--model", "v100").stdout
+    estimated = cli("predict", source, "--model", "RTX 4090").stdout
+    assert re.search(r"saxpy +PL_25 .*%.*static, estimated +memory-bound", estimated)
+    assert "never scored against one fixed clock" in estimated
+
+
+def test_a_clock_is_predicted_in_place_of_a_target(cli, source):
+    flags = ("predict", source, "--model", "v100-pcie", "--kernel", "iterate", "--json")
+    clocks = ("--clock", "1035", "--clock", "705,877", "--clock", "default")
+    unswept, swept, default = cli(*flags, *clocks).json["kernels"][0]["choices"]
+    assert (unswept["target"], unswept["core_mhz"], swept["core_mhz"]) == ("clock", 1035, 705)
+    assert unswept["time_interval"][0] < 1380 / 1035 < unswept["time_interval"][1]
+    assert (default["core_mhz"], default["time_interval"]) == (1380, [1, 1])
+    both = cli(*flags, "--clock", "1035", "--target", "MIN_EDP").json["kernels"][0]["choices"]
+    assert [choice["target"] for choice in both] == ["MIN_EDP", "clock"]
 
 
 def test_a_plan_holds_the_choices_and_their_curves(cli, source, tmp_path):
     flags = ("--model", "a100", "--max-slowdown", "10%", "-o", tmp_path / "plan", "--json")
     kernels = cli("predict", source, *flags).json["kernels"]
     plan = read_plan(tmp_path / "plan")
-    assert (plan.model, plan.device_names) == ("a100", ("A100",))
+    assert (plan.model, plan.device_names) == ("a100", ("A100 SXM4 80GB", "A100", "A800"))
     assert len({entry.digest for entry in plan.entries}) == 2
     for kernel, entry in zip(kernels, plan.entries, strict=True):
         (choice,) = kernel["choices"]
@@ -78,6 +91,10 @@ def test_bad_input_gets_status_2_and_leaves_the_output(cli, source, tmp_path):
     for arguments, complaint in [
         ((source, "--target", "FAST"), "MIN_ED2P"),
         ((source, "--max-slowdown", "5"), "5%"),
+        ((source, "--clock", "1005"), "Add --target"),
+        ((source, "--target", "MIN_EDP", "--clock", "1600"), "from 480 to 1530 MHz"),
+        ((source, "--target", "MIN_EDP", "--clock", "1005,500"), "memory at 877"),
+        ((source, "--grid", "saxpi=100"), "no kernel is named 'saxpi'"),
         ((source, "--plot", tmp_path / "plot.txt"), ".png"),
         ((source, "--html", plan), "two outputs"),
         ((source, "--html", source), "also an input"),
@@ -102,7 +119,7 @@ def test_prediction_imports_no_heavy_library(source):
 
 def test_a_projects_report_and_plot_show_every_kernel(cli, source, tmp_path):
     page, plot = tmp_path / "r.html", tmp_path / "p.png"
-    assert cli("predict", source, "--model", "h100", "--html", page, "--plot", plot).status == 0
+    assert cli("predict", source, "--model", "b200", "--html", page, "--plot", plot).status == 0
     assert plot.read_bytes().startswith(b"\x89PNG")
     html = page.read_text()
     assert html.count("<img") == 2

@@ -7,6 +7,7 @@ from synergy_ml.core.targets import Target
 from synergy_ml.modeling.card import Accuracy, ModelCard
 from synergy_ml.modeling.catalog import load_model
 from synergy_ml.modeling.evaluation import evaluate
+from synergy_ml.modeling.model import Description
 from synergy_ml.modeling.training import train
 from synergy_ml.modeling.training_set import folds
 from synergy_ml.report.accuracy import verdicts
@@ -141,10 +142,26 @@ def test_a_model_is_told_when_it_is_no_better_than_a_fixed_clock():
     ]
 
 
+def test_features_that_mislead_lose_their_say_and_the_card_tells(tmp_path):
+    """The roofline reads these counts as the opposite of what they are."""
+    table = [row | {"gl_access": 9 / row["gl_access"] ** 2} for row in rows(kernels=5)]
+    model = train(write(tmp_path / "t.csv", table, "# extractor: synergy-ml\n"))
+    features, target = Description(table[0], "synergy-ml"), Target("MIN_ED2P")
+    assert model.estimate(features).choose(target).setting == model.fixed_setting(target, None)
+    assert all(row.model == row.fixed_clock for row in model.card.accuracy if not row.probes)
+    assert "moved towards the best fixed clock" in model.card.notes[-1]
+
+
+def test_features_that_foretell_keep_their_say(table):
+    assert train(table).parameters.static_trust[0] >= 0.75
+
+
 def test_train_ends_with_cross_validated_figures(cli, tmp_path):
     table = write(tmp_path / "t.csv", rows(kernels=9, features=False))
     result = cli("train", table, "-o", tmp_path / "m.json")
-    assert "Took the highest clocks, 1400,1000, as the default" in result.stdout
+    assert (
+        "Took the highest setting (core 1400 MHz, memory 1000 MHz) as the default" in result.stdout
+    )
     assert "3 probes" in result.stdout
     assert "Without a probe, this model is no better" in result.stdout
     assert "With 3 probes" not in result.stdout

@@ -19,6 +19,8 @@ from synergy_ml.analysis.symbolic.program import Access, Loop
 SECTOR_BYTES = 32
 FETCH_BYTES = 64  # what L2 reads from DRAM on a miss: the default cudaLimitMaxL2FetchGranularity
 LINE_BYTES = 128  # L1 looks up one such line in a cycle
+_BANK_BYTES = 4
+_WIDEST_BYTES = 16  # more is a bulk copy, or a matrix fragment
 _POINTS = 48  # samples spread over the nest
 _STEPPED = 5  # of them, those that also take a step along each coordinate
 _WARPS = 3  # and those whose whole warp is evaluated
@@ -65,6 +67,7 @@ class AccessGroup:
     sector_bytes: float = 0.0
     fetch_bytes: float = 0.0  # as `sector_bytes`, in whole fetches
     lines: float = 0.0  # that the warps' requests touch
+    bank_cycles: float = 0.0  # that L1 takes to serve them
     sampled: list[Values] = field(default_factory=list)  # each access's addresses in a few warps
 
     @property
@@ -108,8 +111,10 @@ def group_accesses(inputs: Inputs, nest: Nest, accesses: list[GlobalAccess]) -> 
         group.requested_bytes += executions * access.size_bytes
         alignment = form, offset % LINE_BYTES
         if alignment not in shares:
-            shares[alignment] = _units_touched(layout.warps + alignment[1])
-        sectors, fetches, lines = shares[alignment]
+            warps = layout.warps + alignment[1]
+            shares[alignment] = *_units_touched(warps), bank_cycles(warps, access.size_bytes)
+        sectors, fetches, lines, cycles = shares[alignment]
+        group.bank_cycles += executions * cycles
         group.lines += executions * lines * max(1, access.size_bytes / LINE_BYTES)
         group.sector_bytes += executions * sectors * max(SECTOR_BYTES, access.size_bytes)
         group.fetch_bytes += executions * fetches * max(FETCH_BYTES, access.size_bytes)
@@ -123,6 +128,15 @@ def _units_touched(warps: Values) -> tuple[float, ...]:
         (len(warps) + int(np.count_nonzero(differing_bits >= unit_bytes))) / warps.size
         for unit_bytes in (SECTOR_BYTES, FETCH_BYTES, LINE_BYTES)
     )
+
+
+def bank_cycles(warps: Values, size_bytes: int) -> float:
+    """For each thread. L1 and shared memory serve a word of each bank in a cycle."""
+    if size_bytes > _WIDEST_BYTES:
+        return size_bytes / LINE_BYTES
+    width = max(size_bytes, _BANK_BYTES)
+    turns = [np.bincount(np.unique(warp // width) % (LINE_BYTES // width)).max() for warp in warps]
+    return float(sum(turns)) / len(turns) / WARP_THREADS
 
 
 def sample_warps(inputs: Inputs, nest: Nest) -> Scope:

@@ -24,6 +24,7 @@ def cache_traffic(inputs: Inputs, groups: list[AccessGroup]) -> dict[str, float]
     atomics = [group for group in groups if group.reads and group.writes]
     return {
         "l1_lines": sum(group.lines for group in groups),
+        "l1_cycles": sum(group.bank_cycles for group in groups),
         "l2_read_bytes": sum(missed.values()),
         "l2_read_lines": sum(g.lines * share / g.sector_bytes for g, share in missed.items()),
         "l2_write_bytes": sum(group.sector_bytes for group in stores + atomics),

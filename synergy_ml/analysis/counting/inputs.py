@@ -22,6 +22,7 @@ _DEFAULT_EXPONENT = 8
 # By the number of axes that the kernel reads.
 _DEFAULT_BLOCK = {1: (256, 1, 1), 2: (16, 16, 1), 3: (8, 8, 4)}
 _DEFAULT_THREADS = {1: 1 << 15, 2: 1 << 10, 3: 1 << 7}  # along each axis
+_GRID_STRIDES = 64
 _TRIAL_THREADS = 256
 _MOST_FITTED = 32
 _TOLERANCE = 0.005
@@ -79,6 +80,7 @@ def complete_inputs(
             inputs.values[variable] = min(default, _DEFAULT_EXPONENT) if is_exponent else default
             inputs.defaulted.append(variable)
     _fit_defaults_to_guards(inputs)
+    _lengthen_grid_stride_loops(inputs)
     return inputs
 
 
@@ -160,6 +162,18 @@ def _fit_defaults_to_guards(inputs: Inputs) -> None:
         changed = [_fit_one(inputs, *each) for each in list(candidates.items())[:_MOST_FITTED]]
         if not any(changed[1:]):
             break
+
+
+def _lengthen_grid_stride_loops(inputs: Inputs) -> None:
+    """A loop that strides by the whole grid is written for far more elements than threads."""
+    build, program = inputs.program.builder, inputs.program
+    grid = sum(build.variable("nctaid", axis).free for axis in range(3))
+    loops = (each.loop for each in program.region.all_statements() if each.loop)
+    bounds = [loop.trips.free for loop in loops if loop.trips.free & grid]
+    for variable in inputs.defaulted:
+        is_integer = not program.arguments.get(variable, "f").startswith("f")
+        if is_integer and inputs.values[variable] > 1 and any(variable.free & b for b in bounds):
+            inputs.values[variable] = min(inputs.values[variable] * _GRID_STRIDES, (1 << 31) - 1)
 
 
 def _candidates(inputs: Inputs, variable: Expr, guarded: Mapping[str, int]) -> list[int]:

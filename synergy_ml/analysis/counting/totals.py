@@ -21,7 +21,7 @@ from synergy_ml.analysis.counting.flow import passing, reached
 from synergy_ml.analysis.counting.inputs import Inputs
 from synergy_ml.analysis.counting.sampling import merge_alike, split_index, stratify, stratify_runs
 from synergy_ml.analysis.counting.scope import Scope
-from synergy_ml.analysis.counting.warps import bank_cycles, lanes_per_thread
+from synergy_ml.analysis.counting.warps import lanes_per_thread, shared_cycles
 from synergy_ml.analysis.symbolic.expressions import Expr
 from synergy_ml.analysis.symbolic.indices import EXTENT_OF
 from synergy_ml.analysis.symbolic.operations import Values
@@ -114,7 +114,7 @@ class LaunchCount:
         if accesses.in_global:
             self.groups += group_accesses(self.inputs, nest, accesses.in_global)
         if accesses.in_shared:
-            self.totals["loc_cycles"] += bank_cycles(self.inputs, nest, accesses.in_shared)
+            self.totals["loc_cycles"] += shared_cycles(self.inputs, nest, accesses.in_shared)
 
     def _count_region(
         self, region: Region, nest: Nest, entering: Values, accesses: _Accesses

@@ -4,14 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from synergy_ml.analysis.counting.access_groups import Nest, sample_warps
+from synergy_ml.analysis.counting.access_groups import Nest, bank_cycles, sample_warps
 from synergy_ml.analysis.counting.inputs import Inputs
 from synergy_ml.analysis.symbolic.indices import WARP_THREADS
 from synergy_ml.analysis.symbolic.operations import Values
 from synergy_ml.analysis.symbolic.program import Access
-
-_BANKS, _BANK_BYTES = 32, 4
-_WIDEST_BYTES = 16  # more is a bulk copy, or a matrix fragment
 
 
 def lanes_per_thread(inputs: Inputs, nest: Nest, weights: Values) -> float:
@@ -30,27 +27,18 @@ def lanes_per_thread(inputs: Inputs, nest: Nest, weights: Values) -> float:
     return float(WARP_THREADS * busiest.sum() / runs.sum())
 
 
-def bank_cycles(inputs: Inputs, nest: Nest, accesses: Sequence[tuple[Access, float]]) -> float:
-    """Of shared memory, which serves a word of each bank in a cycle. Each access has its lanes."""
+def shared_cycles(inputs: Inputs, nest: Nest, accesses: Sequence[tuple[Access, float]]) -> float:
+    """Each access comes with the lanes that are issued for it."""
     build, scope = inputs.program.builder, sample_warps(inputs, nest)
     width = min(WARP_THREADS, int(np.prod(inputs.extents("ntid"))))
     known: dict[object, float] = {}
     total = 0.0
     for access, lanes in accesses:
-        if access.size_bytes > _WIDEST_BYTES:
-            total += lanes * access.size_bytes / (_BANKS * _BANK_BYTES)
-            continue
         # Unrolled code repeats one address with many constant offsets.
         form = build.combine((access.address, 1), plus=-access.address.linear_form()[1])
         if (key := (form, access.size_bytes)) not in known:
             addresses = np.atleast_1d(scope.value(form))
             warps = addresses.reshape(-1, min(width, len(addresses)))
-            known[key] = _cycles(warps, max(access.size_bytes, _BANK_BYTES))
-        total += lanes / WARP_THREADS * known[key]
+            known[key] = bank_cycles(warps, access.size_bytes)
+        total += lanes * known[key]
     return total
-
-
-def _cycles(warps: Values, size_bytes: int) -> float:
-    """Threads that read the same word share it."""
-    slots = _BANKS * _BANK_BYTES // size_bytes
-    return float(np.mean([np.bincount(np.unique(w // size_bytes) % slots).max() for w in warps]))
