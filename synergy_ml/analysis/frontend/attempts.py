@@ -95,7 +95,6 @@ class Attempts:
 
 
 def _translate(command: tools.Command, workspace: Workspace, deadline: tools.Deadline) -> Compiled:
-
     unit, files = workspace.unit, []
     translate = compile_cuda if unit.language == "cuda" else compile_opencl
     ptx, source, repairs = translate(command, workspace, deadline)

@@ -25,8 +25,8 @@ def periodic_form(
 ) -> Expr | None:
     """The variable at the start of pass `k`, if one test for equality decides its update."""
     moving = variable.free | k.free
-    tests = [] if update.opaque or first.opaque else walk([update], moving)
-    for equality in filter(None, (_equality(build, test, moving) for test in tests[:_MOST_PARTS])):
+    parts = [] if update.opaque or first.opaque else walk([update], moving)[:_MOST_PARTS]
+    for equality in filter(None, (_equality(build, part, moving) for part in parts)):
         special, usual = (
             build.replace(update, equality.test, build.constant(equality.then == holds))
             for holds in (True, False)
@@ -71,7 +71,7 @@ def _with_period(
     """It moves by `step`, but is updated by `special` once in each period of a counter."""
     count, period = when.moving.args
     lead = build.subtract(count, k)
-    if (lead.free | period.free) & k.free:
+    if (lead.free | period.free) & (k.free | variable.free):
         return None
     ahead = build.subtract(when.value, lead)
     earliest = build.select(
