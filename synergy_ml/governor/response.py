@@ -177,8 +177,8 @@ class Response:
         self._state[_EXCESS] += amounts.sum() - total + stall
         self._covariance[_EXCESS] += untouched @ self._covariance[_CURVE]
         self._covariance[:, _EXCESS] += self._covariance[:, _CURVE] @ untouched
-        self.unproven += total - untouched[0]
-        self._under_settings += total - untouched[0]
+        self.unproven += (under_settings := total - float(untouched[0]))
+        self._under_settings += under_settings
 
     def _row(self, shares: Floats) -> Floats:
         return np.concatenate([[1.0], shares, [0.0]])

@@ -46,7 +46,7 @@ class Report:
 
     def to_dict(self) -> dict[str, Any]:
         """`tuning` is a list of one, as `run --target` has one for each device."""
-        document: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self))
+        document: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(self, enc_hook=float))
         return document | {
             "tuning": [document["tuning"]],
             "notices": [notice._asdict() for notice in self.notices],

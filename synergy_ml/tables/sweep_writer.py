@@ -44,7 +44,7 @@ COLUMNS = (
 Row = Mapping[str, str | float | None]
 
 _HEADER = ",".join(COLUMNS).encode()
-_WITHOUT_LIMITS = tuple(column for column in COLUMNS if column != "power_limit_w")  # of 0.1.0
+_FIRST_COLUMNS = {"kernel", "core_mhz", "mem_mhz", "time_s", "energy_j", "work"}
 _FIRST_LINE = fact_lines(DeviceFacts(), None)[0].encode()
 _ELSEWHERE = "Name another file with -o."
 
@@ -96,10 +96,11 @@ def read_recorded(path: Path, device: DeviceFacts) -> Recorded:
 
 
 def _columns_of(content: bytes) -> tuple[str, ...]:
-    """Those of a header that `sweep` wrote, or none."""
-    lines = content.splitlines()
-    headers = (COLUMNS, _WITHOUT_LIMITS)
-    return next((columns for columns in headers if ",".join(columns).encode() in lines), ())
+    """Those of a header that `sweep` wrote, or none. An earlier release wrote fewer."""
+    header = next((line for line in content.splitlines() if not line.startswith(b"#")), b"")
+    columns = tuple(header.decode(errors="replace").split(","))
+    is_own = columns == tuple(each for each in COLUMNS if each in columns)
+    return columns if is_own and {*_FIRST_COLUMNS, "origin"} <= set(columns) else ()
 
 
 def _never_began(content: bytes) -> bool:

@@ -21,7 +21,7 @@ def untimed_launches(seconds: float, every_s: float = SAMPLE_EVERY_S) -> int:
     """How many launches to let pass. It varies, so as not to keep step with the program."""
     count = every_s / max(seconds, 1e-9)
     # The host hardly keeps ahead of the shortest kernels, so timing those costs the program most.
-    count = max(count, min(count**2 / 50, _SHORTEST_EVERY_S / max(seconds, 1e-9)))
+    count = max(count, min(count**2 / 10, _SHORTEST_EVERY_S / max(seconds, 1e-9)))
     return int(min(count, _MOST_UNTIMED) * _random.uniform(0.7, 1.0))
 
 
@@ -40,11 +40,16 @@ class Entry:
         self.first_part_s = 0.0  # from a phase's beginning to the first work inside it, last time
         self.gap_s = 0.0  # from its end to the next work, last time
         # These belong to the launching thread.
-        self.left = 0  # launches before the next that is timed
-        self.untimed = 0
+        self.untimed = self.told = 0  # launches in all, and those that a stamp has told of
+        self.untimed_until = 0  # at that count, the next launch is timed
         self.stamped = 0
         self.seen_s = 0.0
         self._latest_s: deque[float] = deque(maxlen=9)
+
+    @property
+    def left(self) -> int:
+        """Launches before the next that is timed."""
+        return max(self.untimed_until - self.untimed, 0)
 
     @property
     def time_s(self) -> float:

@@ -23,9 +23,9 @@ class Event:
     """A launch. `native` is what the runtime returned for it, such as a `pyopencl.Event`."""
 
     __slots__ = ("_end", "_entry", "native")
-    native: Any
-    _entry: Entry
-    _end: Stamp  # only if it was timed
+
+    def __init__(self, entry: Entry, native: Any, end: Stamp | None = None) -> None:
+        self._entry, self.native, self._end = entry, native, end  # an end only if it was timed
 
     def wait(self) -> None:
         """Until this launch has ended, and all that its queue has launched since."""
@@ -35,7 +35,10 @@ class Event:
 class _Undecided:
     """Stands for the entry of a call whose launches must each be looked at."""
 
-    left = 0
+    untimed = untimed_until = 0
+
+
+UNDECIDED: Any = _Undecided()
 
 
 class KnownCall:
@@ -45,6 +48,7 @@ class KnownCall:
         "adapter",
         "entries",
         "entry",
+        "event",
         "is_analysed",
         "kernel",
         "launch",
@@ -60,7 +64,8 @@ class KnownCall:
         self.launched: Any = None
         self.variants: Variants | None = None
         self.is_analysed = False  # known with its variants
-        self.entry: Any = _Undecided
+        self.entry: Entry = UNDECIDED
+        self.event: Event | None = None  # for the untimed launches that return nothing
         self.entries: dict[Variant, Entry] = {}
 
 
@@ -85,11 +90,11 @@ class Launches:
             return known
 
     def launch(self, known: KnownCall, scope: Scope, call: Call) -> Event:
-        recorder, adapter, event = self._recorder, known.adapter, Event()
+        recorder, adapter = self._recorder, known.adapter
         is_new = not known.entries
         entry = None if is_new and adapter.compiles_at_launch else self._entry(known, scope, call)
         begin = None
-        if not entry or entry.left <= 0:
+        if not entry or not entry.left:
             if entry and entry.work.named and not scope.is_agreed:
                 recorder.set_before_launch(entry, adapter.runtime)
             stamp = recorder.stamp(adapter.runtime)
@@ -98,25 +103,24 @@ class Launches:
         if early := bool(entry and begin and entry.seconds >= SAMPLE_EVERY_S):
             recorder.begin(entry, begin)  # type: ignore[arg-type]
         try:
-            event.native = known.launch(call.grid, call.block, call.args, **call.options)
+            native = known.launch(call.grid, call.block, call.args, **call.options)
         except BaseException:
             if early and begin:
                 recorder.end(begin, Stamp(None, begin.placed_s), failed=True)
             raise
         end = recorder.stamp(adapter.runtime) if begin else None
         if adapter.compiles_at_launch:
-            known.launched = event.native
-        event._entry = entry = entry or self._entry(known, scope, call)
+            known.launched = native
+        entry = entry or self._entry(known, scope, call)
         if not (begin and end):
             recorder.count_untimed(entry)
-            return event
+            return Event(entry, native)
         if not early:
             if not entry.stamped and end.placed_s - begin.placed_s > _COMPILING_S:
                 begin.not_before_s = end.placed_s
             recorder.begin(entry, begin)
         recorder.end(begin, end)
-        event._end = end
-        return event
+        return Event(entry, native, end)
 
     def _entry(self, known: KnownCall, scope: Scope, call: Call) -> Entry:
         with self._lock:
@@ -133,7 +137,8 @@ class Launches:
                 variant = variants.of(shape, analysed=analysed)
             if variant not in known.entries:
                 known.entries[variant] = self._shared_entry(known, scope, variant)
-                known.entry = known.entries[variant] if len(known.entries) == 1 else _Undecided
+                known.entry = known.entries[variant] if len(known.entries) == 1 else UNDECIDED
+                known.event = Event(known.entry, None)
             return known.entries[variant]
 
     def _needs_analysis(self, known: KnownCall, scope: Scope, variants: Variants) -> bool:

@@ -24,7 +24,7 @@ from synergy_ml.sources import placement
 from synergy_ml.sources.opening import Opening
 from synergy_ml.sources.queue.agreement import Agree, agree_on
 from synergy_ml.sources.queue.book import Book
-from synergy_ml.sources.queue.launches import Event, Launches
+from synergy_ml.sources.queue.launches import UNDECIDED, Event, Launches
 from synergy_ml.sources.queue.phases import OpenPhases, Scope
 from synergy_ml.sources.queue.recorder import Recorder
 from synergy_ml.sources.requests import Request, marked_request, parse_request
@@ -96,7 +96,6 @@ class Queue:
         grid: Any,
         block: Any,
         args: Sequence[Any] = (),
-        *,
         target: str | None = None,
         max_slowdown: float | None = None,
         core_mhz: int | None = None,
@@ -104,25 +103,22 @@ class Queue:
         options: Mapping[str, Any] | None = None,
     ) -> Event:
         """Launch a kernel. `grid` counts blocks; `options` go to the runtime's own launch."""
+        # None of the parameters is keyword-only, since Python fills those in more slowly.
         key = id(kernel), grid, block, target, max_slowdown, core_mhz, mem_mhz
         try:
             known = self._calls[key]
+            entry = known.entry
         except (KeyError, TypeError):
-            known = None
-        if known is None or (entry := known.entry).left <= 0:
+            entry = UNDECIDED
+        if entry.untimed >= entry.untimed_until:
             return self._submit_slowly(key, kernel, args, options)
-        # Nearly every launch of a short kernel ends here: `Recorder.count_untimed`, inline.
-        event = Event()
+        # Nearly every launch of a short kernel ends here, so each step costs the program.
         if options:
-            event.native = known.launch(grid, block, tuple(args), **options)
+            native = known.launch(grid, block, tuple(args), **options)
         else:
-            event.native = known.launch(grid, block, args if type(args) is tuple else tuple(args))
-        event._entry = entry
-        entry.left -= 1
-        entry.untimed = untimed = entry.untimed + 1
-        if untimed == 1:
-            self._touched.append(entry)
-        return event
+            native = known.launch(grid, block, tuple(args))
+        entry.untimed += 1
+        return known.event if native is None else Event(entry, native)
 
     def phase(
         self,
@@ -148,10 +144,11 @@ class Queue:
         book = self._bind().book
         if not isinstance(event, Event) or event._entry not in book.entries:
             raise InputError("That is not an event of this queue. Give what its submit returned.")
-        entry, end, waited = event._entry, getattr(event, "_end", None), self._waited
+        entry, end, waited = event._entry, event._end, self._waited
         is_known = waited and (end.time_s <= waited[0] if end else entry.time_s > 0)
         device = waited[1] if waited and is_known else self.device_energy()
         if end:
+            assert end.begin
             start_s = end.begin.time_s
             measured = book.session.meter.energy(start_s, end.time_s)
             time_s = end.time_s - start_s
@@ -205,7 +202,7 @@ class Queue:
                 recorder = book.follow(self._stream)
                 launches = Launches(book, recorder, self._user_stream, is_coupled=self._is_coupled)
                 root = Scope(session.goals.work("", self._opening.request))
-                self._touched, self._calls = recorder.touched, root.calls
+                self._calls = root.calls
                 self._bound = _Bound(book, recorder, launches, OpenPhases(root, self._maker))
             return self._bound
 

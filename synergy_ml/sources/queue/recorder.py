@@ -28,14 +28,14 @@ class Recorder:
         self, stream: Stream | None, session: Session, sample_every_s: float = SAMPLE_EVERY_S
     ) -> None:
         self.passed: deque[Stamp] = deque()
-        self.touched: list[Entry] = []  # those with untimed launches
         self._stream, self._session, self._clock = stream, session, session.control.clock
         self._sample_every_s = sample_every_s
         self._ahead: SimpleQueue[Stamp | None] = SimpleQueue()
         self._placing = threading.RLock()
         self._placed = self._passed = 0
         self._launched_s = self._swept_s = self._refreshed_s = self._last_s = 0.0
-        self._awake: dict[Entry, None] = {}
+        self._known: dict[Entry, None] = {}
+        self._awake: dict[Entry, None] = {}  # those that were launched of late
         self._runtime: str | None = None  # whose stream was last launched on
         self._process, self._closed = os.getpid(), False
         self._thread: threading.Thread | None = None
@@ -75,7 +75,7 @@ class Recorder:
         with self._placing:
             self._place(stamp)
             if not entry.depth:
-                entry.left = entry.next_untimed(self._sample_every_s)
+                entry.untimed_until = entry.untimed + entry.next_untimed(self._sample_every_s)
                 self._count_launch(entry, 1)
                 self._sweep()
 
@@ -85,10 +85,8 @@ class Recorder:
             self._place(stamp)
 
     def count_untimed(self, entry: Entry) -> None:
-        entry.left -= 1
         entry.untimed += 1
-        if entry.untimed == 1:
-            self.touched.append(entry)
+        self._awake[entry] = self._known[entry] = None
 
     def tell_untimed(self, launches: list[tuple[Entry, int]]) -> None:
         """Of a program that counts them itself. They have all ended."""
@@ -116,10 +114,10 @@ class Recorder:
             self._ahead.put(None)
 
     def _place(self, stamp: Stamp) -> None:
-        while self.touched:
-            entry = self.touched.pop()
-            count, entry.untimed = entry.untimed, 0
-            stamp.untimed.append((entry, count))
+        for entry in list(self._known if stamp.passed else self._awake):
+            if count := entry.untimed - entry.told:
+                entry.told += count
+                stamp.untimed.append((entry, count))
         for entry, count in stamp.untimed:
             self._count_launch(entry, count)
         is_passed = not (stamp.mark or self.is_behind)
@@ -137,13 +135,13 @@ class Recorder:
     def _count_launch(self, entry: Entry, count: int) -> None:
         self._launched_s += count * entry.seconds
         entry.seen_s = self._launched_s
-        self._awake[entry] = None
+        self._awake[entry] = self._known[entry] = None
 
     def _sweep(self) -> None:
         if self._launched_s > self._swept_s + _AWAY_S / 4:
             self._swept_s = self._launched_s
             for entry in [each for each in self._awake if self._launched_s - each.seen_s > _AWAY_S]:
-                entry.left = 0
+                entry.untimed_until = 0
                 del self._awake[entry]
 
     # The governor's thread.
@@ -152,7 +150,7 @@ class Recorder:
         if now_s > self._refreshed_s + max(_REFRESH_S, len(self._awake) / 100):
             self._refreshed_s = now_s
             for entry in list(self._awake):
-                entry.left = 0
+                entry.untimed_until = 0
 
     # Its own thread.
 
