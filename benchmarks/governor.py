@@ -1,10 +1,11 @@
-"""The governor on a GPU that follows recorded sweeps. Every figure is simulated, in virtual time.
+"""The governor on a GPU that follows recorded sweeps. Every figure is simulated.
 
     python -m benchmarks.governor DATA [PART...]
 
 saving     the share of the possible saving that is kept, by cap and by kind of board
 settling   without a cap, how far from the optimum it settles
 cap        the slowest run, in situations that have broken a cap and in random programs
+real_time  the saving again, with the real keeper, meter and threads
 """
 
 import tempfile
@@ -20,6 +21,15 @@ from benchmarks.recorded_loads import BOARDS, cases
 from synergy_ml.report.terminal import print_table
 from tests.standin import situations
 from tests.standin.programs import WAYS, run, steady
+
+_CAP_HEADERS = [
+    "under a 5% cap",
+    "runs",
+    "slowest",
+    "over 5%",
+    "saving, second half",
+    "intervals held",
+]
 
 
 def each(function, arguments):
@@ -84,6 +94,23 @@ def settling(data):
     print_table(["target", "through", "above the least, mean", "worst", "within 2%"], table)
 
 
+def _in_real_time(board, load, way, seed):
+    board = replace(board, has_gpm=True) if way == "counters" else board
+    return run(steady(load), way=way, board=board, seed=seed, real_time=True)
+
+
+def real_time(data):
+    """Every third load, under a 5% cap. These runs mostly sleep, so several go at once."""
+    found, table = list(cases(data))[FLAGS.seed % 3 :: 3], []
+    possible = sum(board.possible_saving(load, 0.05) for _, board, load in found)
+    for way in WAYS:
+        jobs = (delayed(_in_real_time)(b, load, way, n) for n, (_, b, load) in enumerate(found))
+        runs = Parallel(n_jobs=7)(jobs)
+        kept = sum(1 - done.second_half.energy_ratio for done in runs) / possible
+        table.append([*_cap_row(way, runs), f"{kept:.1%}"])
+    print_table([*_CAP_HEADERS, "of the possible saving"], table)
+
+
 def _situation(name, board, compute, memory, way, seed):
     options = {"way": way, "board": board, "seed": seed}
     if name == "stored from another input":
@@ -132,17 +159,7 @@ def cap(data):
     seeds = range(FLAGS.seed, FLAGS.seed + FLAGS.programs)
     randoms = each(_random, [(*pairs[seed // len(WAYS) % 3], seed) for seed in seeds])
     table.append(_cap_row("random programs", [done for done, _ in randoms]))
-    print_table(
-        [
-            "under a 5% cap",
-            "runs",
-            "slowest",
-            "over 5%",
-            "saving in the second half",
-            "intervals held",
-        ],
-        table,
-    )
+    print_table(_CAP_HEADERS, table)
     for seed, (done, words) in zip(seeds, randoms, strict=True):
         if done.worst_time_ratio > 1.055:
             print(f"seed {seed}: {done.worst_time_ratio - 1:.2%} ({words})")
@@ -160,7 +177,7 @@ def _cap_row(name, runs):
 
 
 if __name__ == "__main__":
-    PARTS = {part.__name__: part for part in (saving, settling, cap)}
+    PARTS = {part.__name__: part for part in (saving, settling, cap, real_time)}
     arguments = parser(__doc__, ptx=False)
     arguments.add_argument("parts", nargs="*", default=list(PARTS))
     arguments.add_argument("--seed", type=int, default=0)

@@ -6,6 +6,7 @@ takes its turns meanwhile. Only the keeper, the meter's hunt for steps and the t
 
 import math
 import tempfile
+import time
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
@@ -169,6 +170,23 @@ class Machine:
         return Totals(self.now_s, energy_j, gpu.untouched_s + waited_s, gpu.untouched_j + idle_j)
 
 
+class RealTimeMachine(Machine):
+    """The same, with the keeper, the meter and the threads."""
+
+    now_s = property(lambda _: time.monotonic(), lambda *_: None)
+
+    def pause(self, seconds):
+        time.sleep(seconds)
+
+    def totals(self):
+        """The host's time between steps would have passed untouched too."""
+        gpu, now_s = self.gpu, self.now_s
+        energy_j, idle_s = gpu.energy_j(), now_s - gpu.busy_s
+        return Totals(
+            now_s, energy_j, gpu.untouched_s + idle_s, gpu.untouched_j + idle_s * gpu.idle_w
+        )
+
+
 @cache
 def _library():
     folder = tempfile.TemporaryDirectory()
@@ -176,11 +194,16 @@ def _library():
 
 
 @contextmanager
-def virtual_machine(board=None, *, seed=0, gpus=1, cache_dir=None, **traits):
+def virtual_machine(board=None, *, seed=0, gpus=1, cache_dir=None, real_time=False, **traits):
     """`traits` are those of `Board.install`. Nothing is learned from an earlier machine."""
     with pytest.MonkeyPatch.context() as patch, tempfile.TemporaryDirectory() as folder:
         patch.setenv("SYNERGY_CACHE_DIR", str(cache_dir or folder))
-        with installed(_library()[0], Path(folder), patch, gpus, START_S) as standin:
+        with installed(
+            _library()[0], Path(folder), patch, gpus, START_S * (not real_time)
+        ) as standin:
+            if real_time:
+                yield RealTimeMachine(standin, board or Board(), seed, **traits)
+                return
             machine = Machine(standin, board or Board(), seed, **traits)
             patch.setattr(driver, "Driver", lambda device: _Driver(device, machine))
             patch.setattr(driver, "_drivers", {})
