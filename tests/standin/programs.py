@@ -87,3 +87,15 @@ def run(steps, *, way="tune", seconds=60, target="MIN_ENERGY", max_slowdown=0.05
         return Run(
             so_far, end.since(middle or start), max(worst, so_far.time_ratio), source.report()
         )
+
+
+def run_random(compute, memory, seed, **machine):
+    """A random program, in one of the ways. Half follow a run that stored what suited `memory`."""
+    steps, seconds, words = random_program(compute, memory, seed)
+    options = {"way": list(WAYS)[seed % len(WAYS)], "seed": seed, **machine}
+    with tempfile.TemporaryDirectory() as folder:
+        if seed // len(WAYS) % 2:
+            run(steady(memory), seconds=3, max_slowdown=None, cache_dir=folder, **options)
+        return run(
+            steps, seconds=seconds, cache_dir=folder, **options
+        ), f"{options['way']}; {words}"
