@@ -1,6 +1,7 @@
 """Programs for a virtual machine, and what became of them."""
 
 import random
+import tempfile
 from contextlib import closing, contextmanager
 from types import SimpleNamespace
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from synergy_ml.commands.governing import Governing
 from synergy_ml.core.notices import Notices
 from synergy_ml.devices.discovery import find_devices
 from synergy_ml.sources.requests import parse_request
+from tests.standin.situations import random_program
 from tests.standin.virtual import Totals, virtual_machine
 
 
