@@ -43,7 +43,7 @@ def check_outputs(
     from synergy_ml.core.plans import PLAN_FORMAT
 
     if plot:
-        from synergy_ml.report.plots import plot_format
+        from synergy_ml.report.figures import plot_format
 
         plot_format(plot)
     files.check_outputs((plot, files.PLOT), (html, files.PAGE), (plan, PLAN_FORMAT), inputs=inputs)

@@ -12,6 +12,7 @@ from typer.core import TyperCommand
 
 from synergy_ml.base.errors import InputError, SynergyError
 from synergy_ml.cli._output import print_error, print_note
+from synergy_ml.core.prices import Prices
 
 if TYPE_CHECKING:
     from synergy_ml.cluster.meeting import Meeting
@@ -38,6 +39,13 @@ TargetOption = Annotated[
 ]
 SlowdownOption = Annotated[
     str | None, typer.Option(metavar="P%", help="Keep it within so much of its untouched time.")
+]
+PriceOption = Annotated[
+    str | None,
+    typer.Option(metavar="AMOUNT", help="Of one kWh, as in '0.25 EUR'. Default: SYNERGY_PRICE."),
+]
+CarbonOption = Annotated[
+    str | None, typer.Option(metavar="GRAMS", help="Of CO2 for one kWh. Default: SYNERGY_CARBON.")
 ]
 OwnGpuOption = Annotated[
     bool,
@@ -120,8 +128,9 @@ def finish(
 ) -> typer.Exit:
     """Report; among ranks, the last does so for all. A failure never hides the command's own."""
     from synergy_ml.cluster.rank_results import RESULT_FORMAT
+    from synergy_ml.report.display import print_blocks
     from synergy_ml.report.job import print_job
-    from synergy_ml.report.measurement import print_result
+    from synergy_ml.report.measurement import result_blocks
 
     document, job = {**result.to_dict(), "exit_status": status}, None
     try:
@@ -131,7 +140,7 @@ def finish(
             results = meeting.hand_in({**document, "output": str(output)})
             if results is None:
                 return typer.Exit(status)
-            job = _report_for_all(results, output)
+            job = _report_for_all(results, output, result.prices)
     except (SynergyError, OSError) as error:
         print_error(str(error))
         status = status or _OWN_FAILURE
@@ -141,11 +150,13 @@ def finish(
         elif job:
             print_job(job, sys.stderr)
         else:
-            print_result(result, sys.stderr)
+            print_blocks(result_blocks(result), sys.stderr)
     return typer.Exit(status)
 
 
-def _report_for_all(results: "list[RankResult]", output: Path | None) -> dict[str, Any] | None:
+def _report_for_all(
+    results: "list[RankResult]", output: Path | None, prices: Prices
+) -> dict[str, Any] | None:
     """Ranks that each name a file of their own keep it."""
     from synergy_ml.cluster.rank_results import RESULT_FORMAT
     from synergy_ml.cluster.totals import job_document
@@ -153,7 +164,7 @@ def _report_for_all(results: "list[RankResult]", output: Path | None) -> dict[st
     if len(results) == 1:
         print_note("This is one rank alone: no other left a result in a folder that it shares.")
         return None
-    job = job_document(results)
+    job = job_document(results, prices)
     if output and all(each.extras.get("output") == str(output) for each in results):
         RESULT_FORMAT.write(output, job, indent=2)
     return job

@@ -9,12 +9,15 @@ import typer
 from synergy_ml.base.errors import InputError
 from synergy_ml.base.files import check_output
 from synergy_ml.cli._output import JsonFlag
-from synergy_ml.cli._wrapping import OutputOption
+from synergy_ml.cli._wrapping import CarbonOption, OutputOption, PriceOption
+from synergy_ml.core.prices import parse_prices
 
 
 def command(
     paths: Annotated[list[Path], typer.Argument(metavar="RESULT.json|FOLDER...")],
     output: OutputOption = None,
+    price: PriceOption = None,
+    carbon: CarbonOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Make one report from the results that a job's ranks saved separately."""
@@ -29,7 +32,7 @@ def command(
         raise InputError(f"{paths[0]}: holds no results. Name the files that the ranks wrote.")
     if output:
         check_output(output, RESULT_FORMAT, files)
-    job = job_document(map(read_rank_result, dict.fromkeys(files)))
+    job = job_document(map(read_rank_result, dict.fromkeys(files)), parse_prices(price, carbon))
     if output:
         RESULT_FORMAT.write(output, job, indent=2)
     if as_json:

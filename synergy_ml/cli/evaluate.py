@@ -46,7 +46,7 @@ def command(
             progress=progress,
         )
         if plot:
-            plots.write_plot(plot, plots.evaluation_pictures(result))
+            plots.draw(plots.evaluation_pictures(result), plot)
         if html:
             write_atomically(html, pages.evaluation_page(result, progress))
     if as_json:

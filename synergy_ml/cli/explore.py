@@ -80,7 +80,7 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Find the fastest and the most efficient design, and the best split between devices."""
-    from synergy_ml.report.plots import plot_format
+    from synergy_ml.report.figures import plot_format
     from synergy_ml.scheduling.designs.exploration import explore
     from synergy_ml.scheduling.designs.record import DESIGN_TABLE
 

@@ -1,5 +1,6 @@
 """`synergy-ml measure`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -11,15 +12,18 @@ from synergy_ml.cli._columns import LogColumnOption, parse_columns
 from synergy_ml.cli._idle_power import parse_idle_power
 from synergy_ml.cli._wrapping import (
     WRAPPER_SETTINGS,
+    CarbonOption,
     DevicesOption,
     JsonOption,
     OutputOption,
     OwnGpuOption,
+    PriceOption,
     finish,
     inputs_of,
     run_and_report,
     wrapping,
 )
+from synergy_ml.core.prices import parse_prices
 
 SETTINGS = WRAPPER_SETTINGS
 
@@ -58,6 +62,8 @@ def command(
     ] = None,
     log_columns: LogColumnOption = None,
     own_gpu: OwnGpuOption = False,
+    price: PriceOption = None,
+    carbon: CarbonOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Run a command and report its energy, as `time` reports its time."""
@@ -69,13 +75,13 @@ def command(
         inputs = [*filter(None, [power_log]), *inputs_of(words or [], devices or [])]
         check_outputs((output, RESULT_FORMAT), (trace, TRACE), inputs=inputs)
         idle_power_w = dict(map(parse_idle_power, idle_power or []))
-        wall_meter = None
+        prices, wall_meter = parse_prices(price, carbon), None
         if power_log:
             from synergy_ml.commands.wall_meter import LOG_ID, WallMeter, whole_log
 
             log = power_log, idle_power_w.pop(LOG_ID, None), parse_columns(log_columns)
             if not words:
-                raise finish(0, whole_log(*log), output, as_json)
+                raise finish(0, replace(whole_log(*log), prices=prices), output, as_json)
             wall_meter = WallMeter(*log)
         if not words:
             raise InputError("No command to measure. Write: synergy-ml measure -- COMMAND")
@@ -86,6 +92,7 @@ def command(
             wall_meter=wall_meter,
             above_idle=above_idle,
             idle_power_w=idle_power_w,
+            prices=prices,
             stdout=2 if as_json else 1,
         )
         raise run_and_report(words, options, output, as_json, own_gpu=own_gpu)

@@ -82,7 +82,7 @@ def command(
         if plot:
             from synergy_ml.report import plots
 
-            plots.write_plot(plot, plots.prediction_pictures(found, loaded))
+            plots.draw(plots.prediction_pictures(found, loaded), plot)
         if html:
             from synergy_ml.report import pages
 

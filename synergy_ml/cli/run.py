@@ -9,10 +9,12 @@ from synergy_ml.base.errors import InputError
 from synergy_ml.base.files import check_output
 from synergy_ml.cli._wrapping import (
     WRAPPER_SETTINGS,
+    CarbonOption,
     DevicesOption,
     JsonOption,
     OutputOption,
     OwnGpuOption,
+    PriceOption,
     SlowdownOption,
     TargetOption,
     inputs_of,
@@ -21,6 +23,7 @@ from synergy_ml.cli._wrapping import (
     wrapping,
 )
 from synergy_ml.commands.options import Options, Signal
+from synergy_ml.core.prices import parse_prices
 from synergy_ml.core.settings import parse_clock
 
 SETTINGS = WRAPPER_SETTINGS
@@ -49,6 +52,8 @@ def command(
     devices: DevicesOption = None,
     output: OutputOption = None,
     own_gpu: OwnGpuOption = False,
+    price: PriceOption = None,
+    carbon: CarbonOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Run a command for a target, at a clock or under a plan; measure it, and restore the GPUs."""
@@ -67,6 +72,7 @@ def command(
             plan=plan,
             signal=signal if target else "auto",
             **target_options(target, max_slowdown, plan),
+            prices=parse_prices(price, carbon),
             stdout=2 if as_json else 1,
         )
         raise run_and_report(words, options, output, as_json, own_gpu=own_gpu)

@@ -62,7 +62,7 @@ def command(
     as_json: JsonFlag = False,
 ) -> None:
     """Give independent tasks a device and a clock, for the least time or energy."""
-    from synergy_ml.report.plots import plot_format
+    from synergy_ml.report.figures import plot_format
     from synergy_ml.scheduling.tasks.policies import schedule
 
     if plot:

@@ -9,13 +9,16 @@ from synergy_ml.base.errors import InputError
 from synergy_ml.base.files import JsonFormat, check_output
 from synergy_ml.cli._output import JsonFlag, show_progress
 from synergy_ml.cli._wrapping import (
+    CarbonOption,
     DevicesOption,
     OutputOption,
+    PriceOption,
     SlowdownOption,
     TargetOption,
     inputs_of,
     target_options,
 )
+from synergy_ml.core.prices import parse_prices
 from synergy_ml.core.settings import parse_clock
 
 SETTINGS = {"context_settings": {"allow_interspersed_args": False}}
@@ -37,6 +40,8 @@ def command(
     ] = 6,
     devices: DevicesOption = None,
     output: OutputOption = None,
+    price: PriceOption = None,
+    carbon: CarbonOption = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Measure what a target, plan or clock saves, in runs that alternate with the default clock.
@@ -58,6 +63,7 @@ def command(
         plan=plan,
         **target_options(target, max_slowdown, plan),
         ignores_targets=clock is not None,
+        prices=parse_prices(price, carbon),
     )
     try:
         with holding_signals(), show_progress() as progress:

@@ -1,23 +1,28 @@
 """A queue for each rank of an MPI program: they agree on clocks, and make one report."""
 
-import io
 import warnings
 import zlib
 from array import array
+from collections.abc import Iterable
 from copy import deepcopy
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from synergy_ml.base.errors import SynergyError, SynergyWarning
 from synergy_ml.base.files import StrPath
 from synergy_ml.base.launcher import node_name, own_rank
 from synergy_ml.cluster.rank_results import RESULT_FORMAT, Document, rank_result
 from synergy_ml.cluster.totals import job_document
-from synergy_ml.report.job import print_job
+from synergy_ml.report.display import Block, Displayed, data_frame
+from synergy_ml.report.job import job_blocks
 from synergy_ml.sources.queue.queue import Queue
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
 
-class JobReport:
+
+class JobReport(Displayed):
     """From `MpiQueue.job_report`. Print it, or call `to_dict` or `save`."""
 
     def __init__(self, document: Document) -> None:
@@ -30,10 +35,21 @@ class JobReport:
     def save(self, path: StrPath) -> None:
         RESULT_FORMAT.write(Path(path), self._document, indent=2)
 
-    def __str__(self) -> str:
-        text = io.StringIO()
-        print_job(self._document, text)
-        return text.getvalue().rstrip()
+    def to_dataframe(self) -> "DataFrame":
+        """A row for each rank."""
+        columns = "rank", "node", "time_s", "energy_j", "uncertainty_j", "method"
+        return data_frame(self._document["ranks"], columns)
+
+    def plot(self, path: StrPath | None = None) -> "Figure":
+        """The energy of each rank."""
+        from synergy_ml.report.energy_plots import plot_energies
+
+        ranks = self._document["ranks"]
+        energies_j = [(f"{each['rank']} on {each['node']}", each["energy_j"]) for each in ranks]
+        return plot_energies(path, "Energy by rank", energies_j)
+
+    def _blocks(self) -> Iterable[Block]:
+        return job_blocks(self._document)
 
 
 class MpiQueue(Queue):
@@ -68,7 +84,9 @@ class MpiQueue(Queue):
             "notes": [],
         }
         documents = self._comm.gather(document, root=0)
-        return JobReport(job_document(map(rank_result, documents))) if documents else None
+        if not documents:
+            return None
+        return JobReport(job_document(map(rank_result, documents), self._opening.prices))
 
     def _fastest(self, phase: str, core_mhz: int, mem_mhz: int) -> tuple[int, int]:
         """As shares of each GPU's highest clocks, since the GPUs may differ."""

@@ -52,6 +52,7 @@ class RankResult:
     phases: list[PhaseResult]
     notes: list[str]
     extras: Document  # passed on as they are
+    saved_j: tuple[float | None, ...] = ()  # of each GPU that it set
 
 
 def read_rank_result(path: Path) -> RankResult:
@@ -94,6 +95,16 @@ def rank_result(document: Document, path: Path = Path("A rank's result")) -> Ran
     notes += [note for clock in stored.clocks for note in (*clock.notes, clock.note)]
     extras: Document = {key: document[key] for key in _PASSED_ON if key in document}
     extras["exit_status"] = stored.exit_status
+    saved_j = tuple(each.saved_j for each in stored.tuning if each.switches)
     return RankResult(
-        rank.number, rank.size, rank.node, rank.start_s, time_s, readings, phases, notes, extras
+        rank.number,
+        rank.size,
+        rank.node,
+        rank.start_s,
+        time_s,
+        readings,
+        phases,
+        notes,
+        extras,
+        saved_j,
     )

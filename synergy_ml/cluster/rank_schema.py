@@ -4,7 +4,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct, field
 
-from synergy_ml.core.schemas import Amount, Count, require
+from synergy_ml.core.schemas import Amount, Count, Number, require
 from synergy_ml.devices.energy import Energy
 
 
@@ -71,6 +71,11 @@ class FixedClock(Struct):
         return f"Set to {self.core_mhz} MHz{', which did NOT hold' if self.missed else ''}."
 
 
+class TuningEntry(Struct):
+    switches: Count = 0
+    saved_j: Number | None = None
+
+
 class RankEntry(Struct):
     number: Count
     size: Annotated[int, Meta(le=1 << 24)]
@@ -90,4 +95,5 @@ class RankDocument(Struct):
     regions: tuple[RegionEntry, ...] = ()
     queues: tuple[QueueEntry, ...] = ()
     clocks: tuple[FixedClock, ...] = ()
+    tuning: tuple[TuningEntry, ...] = ()
     exit_status: Count = 0

@@ -46,7 +46,7 @@ def measure_command(command: Sequence[str], options: Options) -> tuple[int, Resu
         *(each["refusal"] for each in clocks.reports),
         *(each.refusal for each in clocks.governed),
     ]
-    result = replace(result, refusal=next(filter(None, refusals), None))
+    result = replace(result, refusal=next(filter(None, refusals), None), prices=options.prices)
     if options.target:
         result = _with_tuning(result, clocks)
     return status, replace(result, notes=(*result.notes, *filter(None, [elsewhere])))
@@ -71,7 +71,7 @@ def _run(
         if options.wall_meter:
             options.wall_meter.spans.append((start_s, end_s))
 
-    environment = {**os.environ, **clocks.environment}
+    environment = {**os.environ, **clocks.environment, **options.prices.environment}
     stdout, regions, trace = options.stdout, None, None
     with ExitStack() as stack:
         if options.regions:

@@ -1,29 +1,46 @@
 """`with measure() as m:`, the energy of a block of Python."""
 
 import ctypes
-import io
 import os
 import time
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
-from typing import Any, Self
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, Self
 
 from synergy_ml.base.errors import SynergyError
+from synergy_ml.base.files import StrPath
 from synergy_ml.commands.panel import Panel, open_panel
+from synergy_ml.core.prices import Cost, Prices, Rate, parse_prices
 from synergy_ml.devices.history import Moment
 from synergy_ml.devices.results import DeviceEnergy, Result
+from synergy_ml.report.display import Block, Displayed, data_frame
+from synergy_ml.report.measurement import result_blocks, short_id
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
 
 DeviceNames = str | int | Iterable[str | int] | None
 
+_UNUSED = "Nothing was measured. Write `with measure() as m:`."
+_COLUMNS = (
+    "id", "name", "time_s", "energy_j", "uncertainty_j", "method", "mean_power_w", "min_power_w",
+    "max_power_w", "above_idle_j", "in_total",
+)  # fmt: skip
 
-class Measurement:
+
+class Measurement(Displayed):
     """Made by `measure`. Inside its block, it gives the figures so far.
 
     Reading a figure waits for the sensors' next step, about 0.1 s at most; leaving the block does
     not. A figure that cannot be known is None, and `notes` gives the cause.
     """
 
-    def __init__(self, names: list[str | int], above_idle: bool, synchronize: bool) -> None:
+    def __init__(
+        self, names: list[str | int], above_idle: bool, synchronize: bool, prices: Prices
+    ) -> None:
+        self._prices = prices
         self._names = names
         self._above_idle = above_idle
         self._synchronize = synchronize
@@ -75,6 +92,11 @@ class Measurement:
         return self._result().above_idle_j
 
     @property
+    def cost(self) -> Cost | None:
+        """The total in money and CO2, if a rate was given."""
+        return self._prices.cost(self.energy_j)
+
+    @property
     def devices(self) -> tuple[DeviceEnergy, ...]:
         return self._result().devices
 
@@ -88,16 +110,29 @@ class Measurement:
         """With the keys that `synergy-ml measure -o` writes."""
         return self._result().to_dict()
 
-    def __str__(self) -> str:
-        from synergy_ml.report.measurement import print_result
+    def to_dataframe(self) -> "DataFrame":
+        """A row for each device."""
+        records = ({name: getattr(each, name) for name in _COLUMNS} for each in self.devices)
+        return data_frame(records, _COLUMNS)
 
-        text = io.StringIO()
-        print_result(self._result(), text)
-        return text.getvalue().rstrip()
+    def plot(self, path: StrPath | None = None) -> "Figure":
+        """Each device's power over time."""
+        from synergy_ml.report.energy_plots import plot_power
+
+        start_s, end_s = self._span_s()
+        assert self._panel
+        steps = {
+            f"{meter.device.name} ({short_id(meter.device.id)})": meter.steps(start_s, end_s)
+            for meter in self._panel.meters
+        }
+        return plot_power(path, steps, start_s)
+
+    def _blocks(self) -> Iterable[Block]:
+        return result_blocks(self._result()) if self._edges else [_UNUSED]
 
     def _span_s(self) -> tuple[float, float]:
         if not self._edges:
-            raise SynergyError("Nothing was measured. Write `with measure() as m:`.")
+            raise SynergyError(_UNUSED)
         end_s = self._edges[1].time_s if len(self._edges) > 1 else time.monotonic()
         return self._edges[0].time_s, end_s
 
@@ -108,13 +143,19 @@ class Measurement:
         start_s, end_s = self._span_s()
         assert self._panel
         result = self._panel.result(end_s - start_s, self._panel.energies(start_s, end_s))
+        result = replace(result, prices=self._prices)
         if ended:
             self._final = result
         return result
 
 
 def measure(
-    *, device: DeviceNames = None, above_idle: bool = False, synchronize: bool = True
+    *,
+    device: DeviceNames = None,
+    above_idle: bool = False,
+    synchronize: bool = True,
+    price: Rate = None,
+    carbon: Rate = None,
 ) -> Measurement:
     """Measure the energy of a `with` block. Blocks may nest, and share the same meters.
 
@@ -122,9 +163,10 @@ def measure(
         GPU and every CPU package.
     above_idle: first measure one second of idling, and also report the energy above it.
     synchronize: at both ends, wait for the work queued in this thread's CUDA context.
+    price, carbon: the money and the grams of CO2 for one kWh, which the result then adds.
     """
     names = [device] if isinstance(device, str | int) else list(device or ())
-    return Measurement(names, above_idle, synchronize)
+    return Measurement(names, above_idle, synchronize, parse_prices(price, carbon))
 
 
 def _wait_for_cuda() -> None:

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
+from synergy_ml.core.prices import NO_PRICES, Prices
+
 if TYPE_CHECKING:
     from synergy_ml.commands.wall_meter import WallMeter
 
@@ -28,4 +30,5 @@ class Options:
     wall_meter: "WallMeter | None" = None
     above_idle: bool = False
     idle_power_w: Mapping[str, float] = field(default_factory=dict)  # by a device's name
+    prices: Prices = NO_PRICES
     stdout: int = 1  # where the command's standard output goes

@@ -66,7 +66,11 @@ def verify_command(
             )
             if done:
                 sides[side].append(result)
-    return _comparison(*sides)
+    found = _comparison(*sides)
+    energy = found["energy_j"]
+    is_shown = energy and energy["significant"]
+    found["saved_j"] = energy["default"] - energy["tested"] if is_shown else None
+    return found | tested.prices.entry(energy and energy["tested"], found["saved_j"])
 
 
 def _run(command: Sequence[str], options: Options, side: str) -> Result:

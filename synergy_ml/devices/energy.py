@@ -35,6 +35,11 @@ def unknown(time_s: float, cause: str) -> Energy:
     return Energy(time_s=time_s, notes=(cause,))
 
 
+def known_sum(parts_j: list[float | None]) -> float | None:
+    """Unknown if any part is, or if there is none."""
+    return None if not parts_j or None in parts_j else sum(filter(None, parts_j), 0.0)
+
+
 def add_spans(first: Energy, second: Energy) -> Energy:
     """Two spans of time on one device."""
     lows = [part.min_power_w for part in (first, second) if part.min_power_w is not None]

@@ -3,8 +3,9 @@
 from dataclasses import asdict, dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
+from synergy_ml.core.prices import NO_PRICES, Prices
 from synergy_ml.devices.clock_watch import ClockRecord
-from synergy_ml.devices.energy import Energy, add_devices, unknown
+from synergy_ml.devices.energy import Energy, add_devices, known_sum, unknown
 
 if TYPE_CHECKING:
     from synergy_ml.core.reports import Tuning
@@ -36,6 +37,7 @@ class Result:
     tuning: tuple["Tuning", ...] = ()  # under a target, for each GPU
     refusal: str | None = None  # why a governor could set nothing
     rank: dict[str, Any] | None = None  # its place in a parallel job
+    prices: Prices = NO_PRICES
 
     @property
     def total(self) -> Energy:
@@ -46,8 +48,12 @@ class Result:
 
     @property
     def above_idle_j(self) -> float | None:
-        parts_j = [device.above_idle_j for device in self.devices if device.in_total]
-        return None if not parts_j or None in parts_j else sum(filter(None, parts_j))
+        return known_sum([device.above_idle_j for device in self.devices if device.in_total])
+
+    @property
+    def saved_j(self) -> float | None:
+        """Of the GPUs that were set under a target."""
+        return known_sum([each.saved_j for each in self.tuning if each.switches])
 
     def to_dict(self) -> dict[str, Any]:
         document = {
@@ -55,6 +61,7 @@ class Result:
             **_figures(self.total),
             "devices": [_device_entry(device) for device in self.devices],
             "notes": list(self.notes),
+            **self.prices.entry(self.total.energy_j, self.saved_j),
         }
         if any(device.idle_power_w is not None for device in self.devices):
             document["above_idle_j"] = self.above_idle_j

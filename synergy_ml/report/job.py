@@ -1,29 +1,34 @@
 """A parallel job's report, by rank, node and phase."""
 
-import io
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, TextIO
 
-from synergy_ml.base.text import printable
+from synergy_ml.core.prices import Cost
+from synergy_ml.report.display import Block, as_text
 from synergy_ml.report.measurement import short_id
-from synergy_ml.report.terminal import print_table
+from synergy_ml.report.sheets import Sheet
+from synergy_ml.report.units import EnergyUnit, cost_lines, energy_unit
 
 _Entry = Mapping[str, Any]
 _MOST_ROWS = 32
-_FIGURES = ("energy J", "+/- J", "method")
-_NUMBERS = ("rank", "ranks", "time s", "slowest s", "fastest s", "energy J", "+/- J")
+_NUMBERS = ("rank", "ranks", "time s", "slowest s", "fastest s")
 
 
 def print_job(job: _Entry, file: TextIO) -> None:
     """In one write, since a launcher mixes the ranks' output."""
-    text = io.StringIO()
+    file.write(as_text(job_blocks(job)) + "\n")
+    file.flush()
+
+
+def job_blocks(job: _Entry) -> Iterator[Block]:
+    unit = energy_unit(each["energy_j"] for each in (job, *job["ranks"]))
     rows = [
         [str(r["rank"]), r["node"], " ".join(map(short_id, r["devices"])), f"{r['time_s']:.3f}", r]
         for r in job["ranks"]
     ]
-    _table(["rank", "node", "devices", "time s"], rows, text)
+    yield from _table(["rank", "node", "devices", "time s"], rows, unit)
     rows = [[node["name"], str(len(node["ranks"])), node] for node in job["nodes"]]
-    _table(["node", "ranks"], rows, text, last=["total", str(len(job["ranks"])), job])
+    yield from _table(["node", "ranks"], rows, unit, last=["total", str(len(job["ranks"])), job])
     rows = [
         [
             phase["name"],
@@ -36,29 +41,31 @@ def print_job(job: _Entry, file: TextIO) -> None:
         for phase in job["phases"]
     ]
     if rows:
-        _table(["phase", "ranks", "slowest s", "fastest s", "MHz"], rows, text)
+        yield from _table(["phase", "ranks", "slowest s", "fastest s", "MHz"], rows, unit)
+    yield from cost_lines(Cost(**job["cost"]) if "cost" in job else None, job["saved_j"])
     remarks = [
         f"{short_id(device['id'])}: {note}"
         for device in job["devices"]
         for note in [*device["notes"], *([] if device["in_total"] else ["Not in the total."])]
     ]
-    for line in [*list(dict.fromkeys(remarks))[:_MOST_ROWS], *job["notes"]]:
-        print(printable(line), file=text)
-    file.write(text.getvalue())
-    file.flush()
+    yield from [*list(dict.fromkeys(remarks))[:_MOST_ROWS], *job["notes"]]
 
 
 def _table(
-    headers: list[str], rows: list[list[Any]], file: TextIO, last: list[Any] | None = None
-) -> None:
+    headers: list[str], rows: list[list[Any]], unit: EnergyUnit, last: list[Any] | None = None
+) -> Iterator[Block]:
     """A row ends with the entry that holds its figures."""
-    cells = [[*row[:-1], *_figures(row[-1])] for row in [*rows[:_MOST_ROWS], *filter(None, [last])]]
-    print_table([*headers, *_FIGURES], cells, right=_NUMBERS, file=file)
-    hidden = len(rows) - _MOST_ROWS
-    print(f"The JSON has {hidden} more {headers[0]}s.\n" if hidden > 0 else "", file=file)
-
-
-def _figures(entry: _Entry) -> list[str]:
-    if entry["energy_j"] is None:
-        return ["unknown", "", entry["method"]]
-    return [f"{entry['energy_j']:.1f}", f"{entry['uncertainty_j']:.1f}", entry["method"]]
+    cells = [
+        [
+            *row,
+            unit.number(own["energy_j"]),
+            unit.number(own["uncertainty_j"], "", digits=2),
+            own["method"],
+        ]
+        for *row, own in [*rows[:_MOST_ROWS], *filter(None, [last])]
+    ]
+    figures = [f"energy {unit.name}", f"+/- {unit.name}"]
+    yield Sheet([*headers, *figures, "method"], cells, [*_NUMBERS, *figures])
+    if (hidden := len(rows) - _MOST_ROWS) > 0:
+        yield f"The JSON has {hidden} more {headers[0]}s."
+    yield ""

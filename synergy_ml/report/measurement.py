@@ -1,54 +1,51 @@
-"""A measurement, for a terminal."""
+"""A measurement, in rows and words."""
 
 from collections.abc import Iterator
-from typing import TextIO
 
-from synergy_ml.base.text import printable
 from synergy_ml.devices.clock_watch import ClockRecord
 from synergy_ml.devices.energy import Energy
 from synergy_ml.devices.results import Result
-from synergy_ml.report.terminal import print_table
+from synergy_ml.report.display import Block
+from synergy_ml.report.sheets import Sheet
+from synergy_ml.report.units import cost_lines, duration_text, energy_unit, number
 
-_FIGURES = ("energy J", "+/- J", "mean W", "least W", "most W")
 _SHORT_UUID = len("GPU-01234567")
 
 
-def print_result(result: Result, file: TextIO) -> None:
+def result_blocks(result: Result) -> Iterator[Block]:
     with_idle = any(device.idle_power_w is not None for device in result.devices)
-    figures = [*_FIGURES, "above idle J"] if with_idle else list(_FIGURES)
+    unit = energy_unit(each.energy_j for each in (result.total, *result.devices))
+    figures = [f"energy {unit.name}", f"+/- {unit.name}", "mean W", "least W", "most W"]
+    figures += [f"above idle {unit.name}"] * with_idle
 
     def cells(energy: Energy, above_idle_j: float | None) -> list[str]:
-        spread = energy.uncertainty_j, energy.mean_power_w, energy.min_power_w, energy.max_power_w
-        values = [*spread, above_idle_j] if with_idle else spread
-        return [_number(energy.energy_j, "unknown"), *map(_number, values), energy.method]
+        powers_w = energy.mean_power_w, energy.min_power_w, energy.max_power_w
+        return [
+            unit.number(energy.energy_j),
+            unit.number(energy.uncertainty_j, "", digits=2),
+            *(number(each, "") for each in powers_w),
+            *[unit.number(above_idle_j, "")] * with_idle,
+            energy.method,
+        ]
 
     rows = [
         [short_id(device.id), device.name, *cells(device, device.above_idle_j)]
         for device in result.devices
     ]
-    rows.append(["total", f"{result.time_s:.3f} s", *cells(result.total, result.above_idle_j)])
-    print_table(["device", "", *figures, "method"], rows, right=figures, file=file)
+    rows.append(["total", duration_text(result.time_s), *cells(result.total, result.above_idle_j)])
+    yield Sheet(["device", "", *figures, "method"], rows, figures)
     if result.regions:
         rows = [
             [name, str(count), f"{part.time_s:.3f}", *cells(part.total, part.above_idle_j)]
             for name, (count, part) in result.regions.items()
         ]
         headers = ["region", "count", "time s", *figures, "method"]
-        print(file=file)
-        print_table(headers, rows, right=headers[1:-1], file=file)
-    for line in _remarks(result):
-        print(printable(line), file=file)
+        yield from ("", Sheet(headers, rows, headers[1:-1]))
+    yield from _remarks(result)
     for report in result.queues:
-        from synergy_ml.report.runs import Report, print_report  # brings NumPy
+        from synergy_ml.report.runs import Report, report_blocks  # brings NumPy
 
-        print(file=file)
-        print_report(Report.from_dict(report), file)
-
-
-def _number(value: float | None, absent: str = "") -> str:
-    if value is None:
-        return absent
-    return f"{value:.1f}" if abs(value) >= 1 else f"{value:.2g}"
+        yield from ("", *report_blocks(Report.from_dict(report)))
 
 
 def short_id(device_id: str) -> str:
@@ -64,6 +61,7 @@ def _remarks(result: Result) -> Iterator[str]:
         from synergy_ml.report.tuning import device_lines  # brings NumPy
 
         yield f"{short_id(str(tuning.id))}: {' '.join(device_lines(tuning))}"
+    yield from cost_lines(result.prices.cost(result.total.energy_j, result.saved_j), result.saved_j)
     for device in result.devices:
         if notes := [*device.notes, *([] if device.in_total else ["Not in the total."])]:
             yield f"{short_id(device.id)}: {' '.join(notes)}"

@@ -1,16 +1,14 @@
 """Pictures of curves: time and energy over the clock, and the Pareto front."""
 
-import io
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from synergy_ml.base.errors import InputError, SynergyWarning
-from synergy_ml.base.files import write_atomically
+from synergy_ml.base.errors import SynergyWarning
+from synergy_ml.base.files import StrPath
 from synergy_ml.base.text import printable
 from synergy_ml.core.curves import Curve, Floats
 from synergy_ml.core.settings import Setting
@@ -18,13 +16,14 @@ from synergy_ml.core.targets import Choice
 from synergy_ml.modeling.evaluation import Evaluation
 from synergy_ml.modeling.model import Model
 from synergy_ml.modeling.prediction import Prediction
+from synergy_ml.report.figures import drawing, label
 from synergy_ml.report.predictions import kernel_labels
 from synergy_ml.report.sheets import clock
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
-_FORMATS = ("png", "svg", "pdf")
 _MOST_KERNELS = 12
 _LONGEST_TITLE = 70
 _HIGHEST_CHANGE = 100  # percent; slower settings would squeeze those that matter
@@ -69,47 +68,20 @@ def _caption(reason: str, basis: str, model: Model) -> str:
     return f"{reason}; predicted ({basis}) by the {estimated}model {model.name}"
 
 
-def plot_format(path: Path) -> str:
-    if (suffix := path.suffix.casefold().lstrip(".")) not in _FORMATS:
-        raise InputError(f"{path}: not a kind of picture. End the name in .png, .svg or .pdf.")
-    return suffix
-
-
-def write_plot(path: Path, pictures: Sequence[Picture]) -> None:
+def draw(pictures: Sequence[Picture], path: StrPath | None = None) -> "Figure":
     if len(pictures) > _MOST_KERNELS:
-        message = f"{path}: shows the first {_MOST_KERNELS} kernels. --html shows more."
-        warnings.warn(message, SynergyWarning, stacklevel=2)
-    write_atomically(path, draw(pictures[:_MOST_KERNELS], plot_format(path)))
-
-
-def draw(pictures: Sequence[Picture], file_format: str) -> bytes:
-    from matplotlib import rc_context
-    from matplotlib.figure import Figure
-
-    style = {
-        "text.parse_math": False,  # a name may hold dollar signs
-        "text.usetex": False,
-        "svg.fonttype": "none",
-        "svg.hashsalt": "synergy-ml",
-        "font.size": 9,
-        "axes.spines.top": False,
-        "axes.spines.right": False,
-        "legend.edgecolor": "none",
-    }
-    content = io.BytesIO()
-    with rc_context(style), warnings.catch_warnings():  # type: ignore[arg-type]
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure(figsize=(11, 3.7 * len(pictures)), layout="constrained")
-        rows = figure.subfigures(len(pictures), 1, squeeze=False)[:, 0]
-        for row, picture in zip(rows, pictures, strict=True):
-            name = printable(picture.name).replace("\n", " ")
-            name = name if len(name) <= _LONGEST_TITLE else name[: _LONGEST_TITLE - 1] + "…"
-            row.suptitle(f"{name}: {printable(picture.caption)}", x=0.01, ha="left", fontsize=10.5)
+        message = f"The plot shows the first {_MOST_KERNELS} kernels. --html shows more."
+        warnings.warn(message, SynergyWarning, stacklevel=3)
+    shown = pictures[:_MOST_KERNELS]
+    with drawing(path, (11, 3.7 * len(shown))) as figure:
+        rows = figure.subfigures(len(shown), 1, squeeze=False)[:, 0]
+        for row, picture in zip(rows, shown, strict=True):
+            title = f"{label(picture.name, _LONGEST_TITLE)}: {printable(picture.caption)}"
+            row.suptitle(title, x=0.01, ha="left", fontsize=10.5)
             over_clock, front = row.subplots(1, 2, width_ratios=[3, 2])
             _draw_over_clock(over_clock, picture)
             _draw_front(front, picture)
-        figure.savefig(content, format=file_format, dpi=110)
-    return content.getvalue()
+    return figure
 
 
 def _percent(ratios: Floats) -> Floats:
@@ -139,9 +111,9 @@ def _draw_over_clock(axes: "Axes", picture: Picture) -> None:
         for number, level in enumerate(distinct):
             at = [row for row in ours.argsort() if levels[row] == level]
             detail = f"{level[1]} W" if level[1] else f"memory {level[0]}"
-            label = name if len(distinct) == 1 else f"{name}, {detail}"
+            legend = name if len(distinct) == 1 else f"{name}, {detail}"
             line = _LINES[number % len(_LINES)]
-            axes.plot(ours[at], _percent(band.expected[at]), line, color=colour, label=label)
+            axes.plot(ours[at], _percent(band.expected[at]), line, color=colour, label=legend)
             low, high = _percent(band.low[at]), _percent(band.high[at])
             axes.fill_between(ours[at], low, high, color=colour, alpha=0.14, linewidth=0)
         if truth := picture.truth:
@@ -180,9 +152,9 @@ def _draw_front(axes: "Axes", picture: Picture) -> None:
     axes.plot(time[front], energy[front], ".-", color=_FRONT, markersize=4, label="Pareto front")
     axes.plot(0, 0, "+", color="black", markersize=10, label="default")
     for marker, choice in _marked(picture):
-        label = f"{choice.target}: {clock(choice.setting, curve.grid)}"
+        legend = f"{choice.target}: {clock(choice.setting, curve.grid)}"
         place = (100 * (choice.time_ratio - 1), 100 * (choice.energy_ratio - 1))
-        axes.plot(*place, marker, color="black", fillstyle="none", markersize=8, label=label)
+        axes.plot(*place, marker, color="black", fillstyle="none", markersize=8, label=legend)
     axes.set_xlabel("change in time (%)")
     axes.set_ylabel("change in energy (%)")
     axes.legend(fontsize=8, loc="best")

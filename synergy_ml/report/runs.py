@@ -1,26 +1,38 @@
 """The report of a loop, a queue or a C program, and its table."""
 
-import io
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from synergy_ml.base.files import JsonFormat, StrPath
-from synergy_ml.base.text import printable
 from synergy_ml.core.notices import Notice
+from synergy_ml.core.prices import Cost, Prices
 from synergy_ml.core.reports import DeviceTotal, Row, Tuning
-from synergy_ml.report.terminal import print_table
+from synergy_ml.report.display import Block, Displayed, data_frame
+from synergy_ml.report.sheets import Sheet
 from synergy_ml.report.tuning import tuning_lines
+from synergy_ml.report.units import (
+    EnergyUnit,
+    cost_lines,
+    duration_text,
+    energy_text,
+    energy_unit,
+    number,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
 
 REPORT_FORMAT = JsonFormat("queue report", 1, "Run the program again.")
-_FIGURES = ("launches", "time s", "energy J")
+_COLUMNS = "name kind phase launches time_s energy_j uncertainty_j method core_mhz target basis"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Report:
+class Report(Displayed):
     """From `report()` of a queue or of `tune`. Its text is a table."""
 
     host: str
@@ -37,6 +49,7 @@ class Report:
     kernels: tuple[Row, ...] = ()
     phases: tuple[Row, ...] = ()
     notices: tuple[Notice, ...] = ()
+    cost: Cost | None = None
 
     @classmethod
     def from_dict(cls, document: Mapping[str, Any]) -> "Report":
@@ -59,24 +72,52 @@ class Report:
     def save(self, path: StrPath) -> None:
         REPORT_FORMAT.write(Path(path), self.to_dict(), indent=2)
 
-    def __repr__(self) -> str:
-        text = io.StringIO()
-        print_report(self, text)
-        return "\n".join(line.rstrip() for line in text.getvalue().splitlines())
+    def to_dataframe(self) -> "DataFrame":
+        """A row for each kernel and phase. A phase includes all that is inside it."""
+        records = (
+            vars(row) | {"kind": kind, "core_mhz": next((at.core_mhz for at in row.clocks), None)}
+            for kind, rows in (("phase", self.phases), ("kernel", self.kernels))
+            for row in rows
+        )
+        return data_frame(records, _COLUMNS.split())
+
+    def plot(self, path: StrPath | None = None) -> "Figure":
+        """The energy of each kernel and phase; of a single one, its time at each clock."""
+        from synergy_ml.report.energy_plots import plot_energies, plot_times
+
+        rows = _named_rows(self)
+        if len(rows) == 1:
+            ((name, row),) = rows
+            return plot_times(path, f"Time of {name} by clock", row.clocks)
+        energies_j = [(name, row.energy_j) for name, row in rows]
+        return plot_energies(path, "Energy by kernel and phase/", energies_j)
+
+    def at(self, prices: Prices) -> "Report":
+        """With its energy and its saving in money and CO2."""
+        return replace(self, cost=prices.cost(self.device.energy_j, self.tuning.saved_j))
+
+    def _blocks(self) -> Iterator[Block]:
+        return report_blocks(self)
 
 
-def print_report(report: Report, file: TextIO) -> None:
+def report_blocks(report: Report) -> Iterator[Block]:
     mem_mhz = report.device.default and report.device.default["mem_mhz"]
+    named = _named_rows(report)
+    unit = energy_unit([report.device.energy_j])
+    figures = ["launches", "time s", f"energy {unit.name}"]
+    headers = ["kernel or phase/", *figures, "method", "ran at MHz", "target", "basis", "choice"]
+    yield Sheet(headers, [[name, *_cells(row, mem_mhz, unit)] for name, row in named], figures)
+    yield from _remarks(report)
+
+
+def _named_rows(report: Report) -> list[tuple[str, Row]]:
+    """Each phase is followed by its kernels."""
     lines = [(row.path, 0, row.path + "/", row) for row in report.phases]
     lines += [(row.phase or "", 1, row.path, row) for row in report.kernels]
-    rows = [[name, *_cells(row, mem_mhz)] for *_, name, row in sorted(lines, key=lambda x: x[:2])]
-    headers = ["kernel or phase/", *_FIGURES, "method", "ran at MHz", "target", "basis", "choice"]
-    print_table(headers, rows, right=_FIGURES, file=file)
-    for line in _remarks(report):
-        print(printable(line), file=file)
+    return [(name, row) for *_, name, row in sorted(lines, key=lambda line: line[:2])]
 
 
-def _cells(row: Row, usual_mem_mhz: object) -> list[str]:
+def _cells(row: Row, usual_mem_mhz: object, unit: EnergyUnit) -> list[str]:
     def clock(core_mhz: int | None, mem_mhz: int | None) -> str:
         return f"{core_mhz or 'unknown'}{'' if mem_mhz in (usual_mem_mhz, None) else f',{mem_mhz}'}"
 
@@ -97,8 +138,8 @@ def _cells(row: Row, usual_mem_mhz: object) -> list[str]:
         ]
     return [
         str(row.launches),
-        _number(row.time_s),
-        _number(row.energy_j),
+        number(row.time_s),
+        unit.number(row.energy_j),
         row.method,
         ", ".join(clocks + ["..."] * (len(row.clocks) > 2)),
         target,
@@ -107,19 +148,14 @@ def _cells(row: Row, usual_mem_mhz: object) -> list[str]:
     ]
 
 
-def _number(value: float | None) -> str:
-    if value is None:
-        return "unknown"
-    return f"{value:.1f}" if abs(value) >= 100 else f"{value:.3g}"
-
-
 def _remarks(report: Report) -> Iterator[str]:
     device, switches = report.device, report.switches
     if device.energy_j is not None:
         yield (
-            f"{device.name}: {_number(device.energy_j)} J ({device.method}) in "
-            f"{_number(report.time_s)} s; {switches} switch{'es' * (switches != 1)}."
+            f"{device.name}: {energy_text(device.energy_j)} ({device.method}) in "
+            f"{duration_text(report.time_s)}; {switches} switch{'es' * (switches != 1)}."
         )
     if report.applied:
         yield from tuning_lines(report.tuning)
+    yield from cost_lines(report.cost, report.tuning.saved_j)
     yield from (notice.message for notice in report.notices)

@@ -4,9 +4,12 @@ import shutil
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from synergy_ml.core.curves import ClockGrid
 from synergy_ml.core.settings import Setting
+
+if TYPE_CHECKING:
+    from synergy_ml.core.curves import ClockGrid
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ def change(ratio: float, decimals: int = 1) -> str:
     return f"{rounded:+.{decimals}f}%" if rounded else "0%"
 
 
-def clock(setting: Setting, grid: ClockGrid) -> str:
+def clock(setting: Setting, grid: "ClockGrid") -> str:
     """With the memory clock and the power limit only where there is a choice of them."""
     text = str(setting.core_mhz or "unlocked")
     text += f"/{setting.mem_mhz}" * bool(grid.mem_mhz.min() < grid.mem_mhz.max())

@@ -4,19 +4,23 @@ from collections.abc import Mapping
 from typing import Any
 
 from synergy_ml.base.text import printable
+from synergy_ml.core.prices import Cost
 from synergy_ml.report.terminal import print_table
+from synergy_ml.report.units import cost_lines, energy_unit, number
 
 _HEADERS = ("", "default", "tested", "change", "interval", "")
 
 
 def print_verification(found: Mapping[str, Any]) -> None:
     rows, verdicts = [], []
-    for name, unit, key in (("time", "s", "time_s"), ("energy", "J", "energy_j")):
+    for name, key in (("time", "time_s"), ("energy", "energy_j")):
         if not (change := found[key]):
             rows.append([name, "unknown", "unknown", "", "", ""])
             continue
         low, high = map(_percent, change["interval"])
-        means = [f"{change[side]:.4g} {unit}" for side in ("default", "tested")]
+        sides = change["default"], change["tested"]
+        unit, size = ("s", 1) if name == "time" else energy_unit(sides)
+        means = [f"{number(each / size, digits=4)} {unit}" for each in sides]
         verdict = "significant" if change["significant"] else "no significant difference"
         rows.append([name, *means, _percent(change["ratio"]), f"{low} to {high}", verdict])
         verdicts += [f"{name} {_percent(change['ratio'])}"] * change["significant"]
@@ -26,7 +30,8 @@ def print_verification(found: Mapping[str, Any]) -> None:
         f"Result: {', '.join(verdicts) or 'no significant difference'} "
         f"({found['pairs']} pairs of runs, {basis}, {found['confidence']:.0%} confidence)."
     )
-    for note in found["notes"]:
+    cost = Cost(**found["cost"]) if "cost" in found else None
+    for note in (*cost_lines(cost, found["saved_j"], " a run"), *found["notes"]):
         print(printable(note))
 
 

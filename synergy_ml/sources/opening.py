@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from synergy_ml.base.files import StrPath
 from synergy_ml.core.notices import Notices
 from synergy_ml.core.plans import read_plan
+from synergy_ml.core.prices import Prices
 from synergy_ml.devices.discovery import find_gpu
 from synergy_ml.governor.plans import check_plan
 from synergy_ml.launch.streams import Stream
@@ -35,7 +36,9 @@ class Opening:
         device: str | int | None,
         model: "StrPath | Model | None",
         plan: StrPath | None,
+        prices: Prices,
     ) -> None:
+        self.prices = prices
         self.device = None if device is None else find_gpu(device)
         self._model, self._plan_path = model, plan or os.environ.get(PLAN_VARIABLE)
         self._plan = read_plan(Path(self._plan_path)) if self._plan_path else None

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Self
 from synergy_ml.base.errors import SynergyError
 from synergy_ml.base.files import StrPath
 from synergy_ml.base.launcher import own_rank
+from synergy_ml.core.prices import Rate, parse_prices
 from synergy_ml.core.targets import DEFAULT_TARGET
 from synergy_ml.core.work import Work
 from synergy_ml.devices.energy import Energy
@@ -78,7 +79,7 @@ class Tuner:
             }
             report = session.report(energy, [], [replace(row, **whole)])
         self._notices.say()
-        return report
+        return report.at(self._opening.prices)
 
     def close(self) -> None:
         """Restore the device, and keep what was learned. `report` still works."""
@@ -103,6 +104,8 @@ def tune(
     max_slowdown: float | None = None,
     device: str | int | None = None,
     model: "StrPath | Model | None" = None,
+    price: Rate = None,
+    carbon: Rate = None,
 ) -> Tuner:
     """Save energy in a loop, by measuring its steps. It needs no GPU runtime, source or model.
 
@@ -110,5 +113,7 @@ def tune(
     max_slowdown: 0.05 keeps the loop within 5% of the time that it would take untouched.
     device: an index, a UUID or its start. By default, this thread's CUDA device, else the first.
     model: a name, a file or a Model to start from. By default, the one for the device.
+    price, carbon: the money and the grams of CO2 for one kWh, which reports then add.
     """
-    return Tuner(Opening(parse_request(target, max_slowdown), device, model, None))
+    request, prices = parse_request(target, max_slowdown), parse_prices(price, carbon)
+    return Tuner(Opening(request, device, model, None, prices))

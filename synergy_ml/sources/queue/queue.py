@@ -15,6 +15,7 @@ from synergy_ml.base.errors import InputError, SynergyError
 from synergy_ml.base.files import StrPath
 from synergy_ml.base.launcher import own_rank
 from synergy_ml.core.plans import write_plan
+from synergy_ml.core.prices import Rate, parse_prices
 from synergy_ml.devices.energy import Energy
 from synergy_ml.launch.kernels import Call
 from synergy_ml.launch.runtimes import stream_for
@@ -55,6 +56,7 @@ class Queue:
     plan: a plan's file, whose choices take the place of targets. By default, that of `run --plan`.
     agree: called on entering each phase that has a target or clock, with its name and the core and
         memory clock that this process wants. It returns the two clocks that all ranks will use.
+    price, carbon: the money and the grams of CO2 for one kWh, which reports then add.
     """
 
     def __init__(
@@ -69,11 +71,14 @@ class Queue:
         mem_mhz: int | None = None,
         plan: StrPath | None = None,
         agree: Agree | None = None,
+        price: Rate = None,
+        carbon: Rate = None,
     ) -> None:
         request = parse_request(target, max_slowdown, core_mhz, mem_mhz)
         self._user_stream, self._stream = stream, stream_for(stream)
         self._runtime: placement.Runtime = "opencl" if "pyopencl" in packages_of(stream) else "cuda"
-        self._opening, self._agree = Opening(request, device, model, plan), agree
+        self._opening = Opening(request, device, model, plan, parse_prices(price, carbon))
+        self._agree = agree
         self._notices, self._is_coupled = self._opening.notices, own_rank() is not None
         self._lock, self._process = threading.RLock(), os.getpid()
         self._maker = threading.get_ident()
@@ -172,7 +177,8 @@ class Queue:
         It waits for the device. With `wait=False`, it covers what the device has done so far.
         """
         book = self._bind().book
-        return book.report(self.device_energy() if wait else book.session.energy(waits=False))
+        energy = self.device_energy() if wait else book.session.energy(waits=False)
+        return book.report(energy).at(self._opening.prices)
 
     def save_plan(self, path: StrPath) -> None:
         """Fix this run's choices for later ones, as `run --plan` and `plan=` take them."""
