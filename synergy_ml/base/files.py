@@ -11,9 +11,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, BinaryIO, Protocol
 
 from synergy_ml.base.errors import InputError, SynergyError
+from synergy_ml.base.sudo import callers_rights, give_to_caller
 
 StrPath = str | os.PathLike[str]
 
@@ -119,8 +120,9 @@ def _obstacle(path: Path, kind: OutputKind, inputs: Iterable[Path]) -> str | Non
     folder = path.resolve().parent
     if not folder.is_dir():
         return "its folder does not exist. Create it, or name another file."
-    if not os.access(folder, os.W_OK):
-        return "its folder is not writable. Name a file elsewhere."
+    with callers_rights(path):
+        if not os.access(folder, os.W_OK, effective_ids=True):
+            return "its folder is not writable. Name a file elsewhere."
     return None
 
 
@@ -143,7 +145,12 @@ def open_to_append(path: Path) -> int:
     """A new descriptor. One of our own is shared, or later output would overwrite this one's."""
     descriptor = _own_descriptor(path)
     if descriptor is None:
-        return os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        with callers_rights(path):
+            is_new = not path.exists()
+            descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o666)
+        if is_new:
+            give_to_caller(descriptor)
+        return descriptor
     for stream in filter(None, (sys.stdout, sys.stderr)):
         stream.flush()
     return os.dup(descriptor)
@@ -166,13 +173,21 @@ def write_atomically(
     """Readers see the old file or the new one, never a part. A new file gets `mode` less umask.
 
     Without `durable`, the write is quicker but may not survive a power cut. A stream is
-    appended to.
+    appended to. Under `sudo`, the file is its caller's.
     """
     with _writing(path):
         if is_stream(path):
             append(path, content)
         else:
-            _replace(path.resolve(), _encoded(content), mode, durable)
+            with callers_rights(path), _replacing(path.resolve(), mode, durable) as file:
+                give_to_caller(file.fileno())
+                file.write(_encoded(content))
+
+
+def write_state(path: Path, content: str, mode: int = 0o666, *, durable: bool = True) -> None:
+    """As `write_atomically`, for a file that stays this process's own, also under `sudo`."""
+    with _writing(path), _replacing(path.resolve(), mode, durable) as file:
+        file.write(_encoded(content))
 
 
 def _encoded(content: str | bytes) -> bytes:
@@ -187,13 +202,14 @@ def _writing(path: Path) -> Iterator[None]:
         raise SynergyError(f"{path}: cannot be written ({error.strerror}).") from None
 
 
-def _replace(path: Path, data: bytes, mode: int, durable: bool) -> None:
+@contextmanager
+def _replacing(path: Path, mode: int, durable: bool) -> Iterator[BinaryIO]:
     draft = path.with_name(f".{os.urandom(8).hex()}.tmp")
     try:
         with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             if path.exists():
-                draft.chmod(stat.S_IMODE(path.stat().st_mode) & mode)
-            file.write(data)
+                os.fchmod(file.fileno(), stat.S_IMODE(path.stat().st_mode) & mode)
+            yield file
             if durable:
                 file.flush()
                 os.fsync(file.fileno())
@@ -221,7 +237,7 @@ class JsonFormat:
         return json.dumps(document, indent=indent, separators=separators, allow_nan=False) + "\n"
 
     def write(self, path: Path, body: Mapping[str, Any], indent: int | None = None) -> None:
-        """As a user's output. Our own state is written with `write_atomically`."""
+        """As a user's output. Our own state is written with `write_state`."""
         write_output(path, self, self.dumps(body, indent))
 
     def describes(self, path: Path) -> bool:

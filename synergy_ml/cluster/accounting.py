@@ -5,11 +5,11 @@ import time
 from pathlib import Path
 from typing import Any
 
-from synergy_ml.base.files import JsonFormat, write_atomically
+from synergy_ml.base.files import JsonFormat, write_state
+from synergy_ml.base.trust import require_roots_alone
 from synergy_ml.cluster.slurm import Job
 from synergy_ml.devices.device import Device, optional
 from synergy_ml.keeper.state import StateFolder
-from synergy_ml.keeper.trust import require_roots_alone
 
 _START = JsonFormat("job start", 1, "Delete it.")
 _RECORD = JsonFormat("job energy", 1, "Delete the line.")
@@ -19,7 +19,7 @@ _LEAST_POWER_W = 1.0  # far below any idle GPU's
 def begin(folder: StateFolder, job: Job, gpus: list[Device]) -> None:
     counters_j = {gpu.id: optional(gpu.energy_j) for gpu in gpus}
     start = {"unix_s": time.time(), "monotonic_s": time.monotonic(), "counters_j": counters_j}
-    write_atomically(_start_file(folder, job.id), _START.dumps(start), 0o600, durable=False)
+    write_state(_start_file(folder, job.id), _START.dumps(start), 0o600, durable=False)
 
 
 def forget(folder: StateFolder, job_id: int) -> None:

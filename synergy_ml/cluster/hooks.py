@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from synergy_ml.base.errors import SynergyError
+from synergy_ml.base.trust import code_places, require_roots_alone
 from synergy_ml.cluster import accounting, slurm
 from synergy_ml.cluster.slurm import RESOURCE, Job
 from synergy_ml.devices.device import Device, UnreachableGpu
@@ -19,7 +20,6 @@ from synergy_ml.keeper.journal import Journal
 from synergy_ml.keeper.peers import now_ticks
 from synergy_ml.keeper.recovery import recover
 from synergy_ml.keeper.state import StateFolder
-from synergy_ml.keeper.trust import code_places, require_roots_alone
 
 Say = Callable[[str], None]
 _Answer = TypeVar("_Answer")

@@ -14,12 +14,12 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
+from synergy_ml.base import trust
 from synergy_ml.base.errors import SynergyError
 from synergy_ml.cluster import slurm
 from synergy_ml.cluster.hooks import node_gpus
 from synergy_ml.cluster.setup import UNIT_NAME
 from synergy_ml.cluster.slurm import RESOURCE
-from synergy_ml.keeper import trust
 from synergy_ml.keeper.client import KeeperClient, connect_if_running
 from synergy_ml.keeper.errors import NotGrantedError
 from synergy_ml.keeper.state import StateFolder

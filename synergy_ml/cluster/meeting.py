@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from synergy_ml.base.files import is_stream, write_atomically
+from synergy_ml.base.files import is_stream, write_state
 from synergy_ml.base.launcher import Rank, own_rank, whole_job
 from synergy_ml.cluster.rank_results import RESULT_FORMAT, Document, RankResult, read_rank_result
 
@@ -39,7 +39,7 @@ class Meeting:
 
     def hand_in(self, document: Document) -> list[RankResult] | None:
         """The last rank to end gets every result, and the others None."""
-        write_atomically(self._result, RESULT_FORMAT.dumps(document))
+        write_state(self._result, RESULT_FORMAT.dumps(document))
         taken = self._folder.with_name(f"{self._folder.name}.{self._rank.number}")
         try:
             self._running.unlink()

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from synergy_ml.base.errors import InputError
-from synergy_ml.base.files import write_atomically
+from synergy_ml.base.files import write_state
 from synergy_ml.cluster.slurm import RESOURCE
 from synergy_ml.keeper.state import SERVICE_DIR
 
@@ -116,6 +116,4 @@ def write_pieces(all_pieces: Sequence[Piece], folder: Path) -> None:
             raise InputError(f"{path}: exists, and differs. Delete it, or name another folder.")
     folder.mkdir(mode=0o755, parents=True, exist_ok=True)
     for piece in all_pieces:
-        write_atomically(
-            folder / piece.name, piece.text, 0o755 if piece.text[:2] == "#!" else 0o644
-        )
+        write_state(folder / piece.name, piece.text, 0o755 if piece.text[:2] == "#!" else 0o644)

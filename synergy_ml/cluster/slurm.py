@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from synergy_ml.base.errors import SynergyError
-from synergy_ml.keeper.trust import require_roots_alone
+from synergy_ml.base.trust import require_roots_alone
 
 RESOURCE = "nvgpufreq"
 

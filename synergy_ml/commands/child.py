@@ -1,14 +1,21 @@
-"""Runs the user's command so that its signals and exit status pass through."""
+"""Runs the user's command so that its signals and exit status pass through.
+
+Under `sudo` it runs as the user who called that, and never as root.
+"""
 
 import errno
 import os
 import shutil
 import signal
+import subprocess
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
 
 from synergy_ml.base.errors import SynergyError
+from synergy_ml.base.sudo import sudo_caller
 
 _PASSED_ON = {
     signal.SIGHUP,
@@ -57,6 +64,23 @@ def check_runnable(program: str) -> None:
         raise CannotRunError(program, OSError(code, os.strerror(code)))
 
 
+@contextmanager
+def as_caller(environment: Mapping[str, str]) -> Iterator[dict[str, Any]]:
+    """Arguments of `subprocess.Popen` for a user's program. Without `sudo`, there are none."""
+    if not (caller := sudo_caller()):
+        yield {}
+        return
+    from synergy_ml.keeper.relay import relaying
+
+    with relaying() as to_keeper:
+        yield {
+            "user": caller.uid,
+            "group": caller.gid,
+            "extra_groups": caller.groups,
+            "env": {**environment, **caller.environment, **to_keeper},
+        }
+
+
 def run_child(command: Sequence[str], environment: Mapping[str, str], stdout: int) -> int:
     """Within `holding_signals`. Returns the exit status, or 128 + N after signal N."""
     early = signal.sigtimedwait(_PASSED_ON, 0)
@@ -65,22 +89,33 @@ def run_child(command: Sequence[str], environment: Mapping[str, str], stdout: in
     # A parent that ignores SIGCHLD would have the kernel discard the status.
     if signal.getsignal(signal.SIGCHLD) == signal.SIG_IGN:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    try:
-        child = _spawn(command, environment, stdout)
-    except OSError as error:
-        raise CannotRunError(command[0], error) from None
-    ended = threading.Event()
-    threading.Thread(target=_pass_on_signals, args=(child, ended), daemon=True).start()
-    try:
-        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-    finally:
-        ended.set()
+    with as_caller(environment) as identity:
+        try:
+            child, wait = _start(command, environment, stdout, identity)
+        except OSError as error:
+            raise CannotRunError(command[0], error) from None
+        ended = threading.Event()
+        threading.Thread(target=_pass_on_signals, args=(child, ended), daemon=True).start()
+        try:
+            status = wait()
+        finally:
+            ended.set()
     return status if status >= 0 else 128 - status
 
 
-def _spawn(command: Sequence[str], environment: Mapping[str, str], stdout: int) -> int:
-    def spawn(arguments: Sequence[str]) -> int:
-        return os.posix_spawnp(
+def _start(
+    command: Sequence[str], environment: Mapping[str, str], stdout: int, identity: dict[str, Any]
+) -> tuple[int, Callable[[], int]]:
+    """The process, and how to wait for its status."""
+
+    def spawn(arguments: Sequence[str]) -> tuple[int, Callable[[], int]]:
+        if identity:  # which posix_spawn cannot change
+            unblock = partial(signal.pthread_sigmask, signal.SIG_SETMASK, ())
+            process = subprocess.Popen(
+                arguments, stdout=stdout, close_fds=False, preexec_fn=unblock, **identity
+            )
+            return process.pid, process.wait
+        child = os.posix_spawnp(
             arguments[0],
             list(arguments),
             environment,
@@ -88,6 +123,7 @@ def _spawn(command: Sequence[str], environment: Mapping[str, str], stdout: int) 
             setsigmask=(),
             setsigdef=_IGNORED_BY_PYTHON,
         )
+        return child, lambda: os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
 
     try:
         return spawn(command)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from synergy_ml.base.errors import SynergyError, SynergyWarning
+from synergy_ml.base.sudo import open_to_caller, sudo_caller
 from synergy_ml.core.notices import Notices
 from synergy_ml.core.plans import Plan
 from synergy_ml.devices.device import Device, UnreachableGpu
@@ -46,12 +47,13 @@ class Host:
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
-        short = len(tempfile.gettempdir().encode()) < _LONGEST_ADDRESS - 40
+        short = len(tempfile.gettempdir().encode()) < _LONGEST_ADDRESS - 40 and not sudo_caller()
         folder = tempfile.TemporaryDirectory(prefix="synergy-ml-", dir=None if short else "/tmp")
         address = str(Path(self._stack.enter_context(folder)) / "channel")
         self._listener = self._stack.enter_context(socket.socket(socket.AF_UNIX))
         self._listener.bind(address)
         self._listener.listen(128)
+        open_to_caller(Path(address))
         self.environment[CHANNEL_VARIABLE] = address
         self._accepting = threading.Thread(target=self._accept, daemon=True)
         self._accepting.start()

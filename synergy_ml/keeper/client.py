@@ -76,7 +76,7 @@ class KeeperClient:
         """Every request can be repeated, so a keeper that has died is simply replaced."""
         with self._lock:
             for _ in range(_ATTEMPTS):
-                connection = self._connection = self._connection or _connect(self._folder)
+                connection = self._connection = self._connection or connect(self._folder)
                 self._may_hold_clocks |= request["op"] == "set"
                 started_s = time.monotonic()
                 try:
@@ -164,7 +164,8 @@ def _connect_to_service(folder: StateFolder) -> socket.socket:
     return connection
 
 
-def _connect(folder: StateFolder) -> socket.socket:
+def connect(folder: StateFolder) -> socket.socket:
+    """Waits for a service, and starts a private keeper."""
     if folder.is_service:
         return _connect_to_service(folder)
     folder.prepare()

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from synergy_ml.base.errors import SynergyError
-from synergy_ml.base.files import JsonFormat, write_atomically
+from synergy_ml.base.files import JsonFormat, write_state
 from synergy_ml.keeper.peers import Peer
 
 _FORMAT = JsonFormat("grant", 1, "Delete it; the job then runs at the default clocks.")
@@ -37,7 +37,7 @@ class Grants:
 
     def put(self, grant: Grant) -> None:
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        write_atomically(self._path(grant.job), _FORMAT.dumps(asdict(grant)), 0o600, durable=False)
+        write_state(self._path(grant.job), _FORMAT.dumps(asdict(grant)), 0o600, durable=False)
 
     def remove(self, job: int) -> None:
         self._path(job).unlink(missing_ok=True)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from synergy_ml.base.files import JsonFormat, write_atomically
+from synergy_ml.base.files import JsonFormat, write_state
 from synergy_ml.keeper.controls import KNOBS
 
 _FORMAT = JsonFormat(
@@ -47,7 +47,7 @@ class Journal:
 
     def _write(self, applied: dict[Pin, bool]) -> None:
         if entries := [{**pin._asdict(), "applied": known} for pin, known in applied.items()]:
-            write_atomically(self._path, _FORMAT.dumps({"pins": entries}), mode=0o600)
+            write_state(self._path, _FORMAT.dumps({"pins": entries}), mode=0o600)
         else:
             self._path.unlink(missing_ok=True)
         self._applied = applied

@@ -7,7 +7,7 @@ without waiting for it.
 from dataclasses import asdict, dataclass, replace
 
 from synergy_ml.base.errors import SynergyError
-from synergy_ml.base.files import JsonFormat, write_atomically
+from synergy_ml.base.files import JsonFormat, write_state
 from synergy_ml.core.settings import Setting
 from synergy_ml.keeper.clock_table import ClockTable
 from synergy_ml.keeper.state import StateFolder
@@ -42,7 +42,7 @@ class Limits:
         return replace(table, settings=allowed, site_rule=self.rule, before_rule=table)
 
     def publish(self, folder: StateFolder) -> None:
-        write_atomically(folder.limits, _FORMAT.dumps(asdict(self)))
+        write_state(folder.limits, _FORMAT.dumps(asdict(self)))
         folder.limits.chmod(0o644)
 
 

@@ -9,8 +9,9 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
+from synergy_ml.base import trust
 from synergy_ml.base.errors import SynergyError
-from synergy_ml.keeper import nvml, trust
+from synergy_ml.keeper import nvml
 from synergy_ml.keeper.errors import DeviceError
 from synergy_ml.keeper.gates import GrantedJobs
 from synergy_ml.keeper.grants import Grants

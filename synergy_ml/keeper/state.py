@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from synergy_ml.base.trust import require_roots_alone
 from synergy_ml.keeper.errors import DeviceError
-from synergy_ml.keeper.trust import require_roots_alone
 
 SERVICE_DIR = Path("/run/synergy-ml")
 _LONGEST_SOCKET_PATH = 100
@@ -28,7 +28,7 @@ class StateFolder:
     def in_use(cls) -> "StateFolder":
         """Where a node has the service, all its programs use that, so that they see each other."""
         service = cls.of_service()
-        return service if os.path.exists(service.path / "keeper.sock") else cls.of_user()  # noqa: PTH110 (never raises)
+        return service if os.path.exists(service.socket) else cls.of_user()  # noqa: PTH110 (never raises)
 
     @classmethod
     def of_user(cls) -> "StateFolder":
@@ -38,6 +38,10 @@ class StateFolder:
         user = os.geteuid()
         parent = "/run" if user == 0 and os.access("/run", os.W_OK) else "/tmp"
         return cls(Path(parent, f"synergy-ml-{user}"))
+
+    @property
+    def socket(self) -> Path:
+        return self.path / "keeper.sock"
 
     @property
     def journal(self) -> Path:
@@ -84,7 +88,7 @@ class StateFolder:
 
     @contextmanager
     def socket_address(self) -> Iterator[str]:
-        address = str(self.path / "keeper.sock")
+        address = str(self.socket)
         if len(os.fsencode(address)) <= _LONGEST_SOCKET_PATH:
             yield address
             return

@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import math
+import os
 import re
 import subprocess
 import time
@@ -15,7 +16,7 @@ from typing import Any
 
 from synergy_ml.base.errors import InputError, SynergyError, SynergyWarning
 from synergy_ml.base.progress import Progress
-from synergy_ml.commands.child import CannotRunError, check_runnable
+from synergy_ml.commands.child import CannotRunError, as_caller, check_runnable
 from synergy_ml.commands.measurement import measure
 from synergy_ml.commands.panel import Panel, open_panel
 from synergy_ml.commands.wall_meter import WallMeter
@@ -207,7 +208,9 @@ def _command(words: Sequence[str], design: Mapping[str, Value]) -> Callable[...,
     def call(**values: Value) -> None:
         filled = [_PLACEHOLDER.sub(lambda m: str(values.get(m[1], m[0])), word) for word in words]
         # Its output goes to standard error, and leaves standard output to the report.
-        if status := subprocess.run(filled, stdin=subprocess.DEVNULL, stdout=2).returncode:
+        with as_caller(os.environ) as identity:
+            status = subprocess.call(filled, stdin=subprocess.DEVNULL, stdout=2, **identity)
+        if status:
             raise SynergyError(f"the command ended with status {status}.")
 
     return call
