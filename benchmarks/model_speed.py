@@ -9,12 +9,15 @@ from pathlib import Path
 
 from public_sweeps import DEVICES, parser, read_kernels
 
+from synergy_ml.analysis.extract import extract_features
 from synergy_ml.core.curves import Measurement
 from synergy_ml.core.targets import DEFAULT_TARGET
+from synergy_ml.modeling.catalog import model_for_device
 from synergy_ml.modeling.model import Description
 from synergy_ml.modeling.training import fit
 
 BATCH = 10_000
+EXAMPLES = Path(__file__).parent.parent / "examples/kernels.cu"
 
 
 def cpu_seconds(work):
@@ -57,6 +60,11 @@ def main():
         cases = [evidence(model, kernel, probes) for kernel in testing]
         each_ms = milliseconds_each(curve_and_choice, cases, BATCH)
         print(f"A curve and its choice, {probes} probes: {each_ms:.2f} ms in a batch of {BATCH:,}")
+    (features,) = extract_features(EXAMPLES, kernel="saxpy", grid=1 << 18, block=256)
+    each_ms = milliseconds_each(curve_and_choice, [(features, [])], BATCH // 10)
+    print(f"The same from source and sizes: {each_ms:.2f} ms")
+    each_ms = milliseconds_each(model_for_device, [("NVIDIA L40S",)], 50)
+    print(f"Making an estimated model: {each_ms:.0f} ms")
     print(f"Picking the next probe: {milliseconds_each(model.next_probe, cases, 50):.0f} ms")
 
 

@@ -115,7 +115,7 @@ def cross_validate(tables, data):
             results += [
                 {"board": board.model, "launch": name, "kind": kind, "constant": constant}
                 | {"slowdown": row.slowdown, "capped_mhz": row.capped_mhz, **predicted}
-                for name, row in rows[rows.kind == kind].iterrows()
+                for name, row in rows[rows.is_everyday & (rows.kind == kind)].iterrows()
                 for predicted in predictions(model, name, row)
             ]
     return pd.DataFrame(results)
@@ -144,6 +144,19 @@ def print_scores(results, by):
     print_table([*by, *columns], lines, right=columns)
 
 
+def print_repeatability():
+    paths = (hopper.MEASURED / f"h100-two-clocks{end}.csv" for end in ("", "-repeat"))
+    first, second = (
+        (rows.top_mhz / 1500)
+        ** (np.log(rows.capped_s / rows.top_s) / np.log(rows.top_mhz / rows.capped_mhz))
+        for rows in (pd.read_csv(path, index_col="launch") for path in paths)
+    )
+    apart = (first - second).abs().dropna()
+    print(
+        f"\nTwo runs of {len(apart)} launches differ by {100 * apart.mean():.1f} points on average."
+    )
+
+
 def main():
     arguments = parser(__doc__, ptx=False)
     arguments.add_argument("--write", action="store_true", help="put the costs into models/")
@@ -162,6 +175,7 @@ def main():
     print_scores(results, ["board", "evidence"])
     print("\nFrom source and sizes:")
     print_scores(results[results.evidence == "source and sizes"], ["kind"])
+    print_repeatability()
     if options.save:
         results.to_csv(options.save, index=False)
 

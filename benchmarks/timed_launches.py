@@ -27,7 +27,7 @@ SCALARS = {
     "float": np.float32,
     "double": np.float64,
 }
-# Of counts_kernels.cu, which does not name them.
+# Of counts_kernels.cu, which does not name them, and of the suite's groups that are like programs.
 KINDS = {
     "stream": "saxpy triad_grid_stride scale_float4 strided_read repeated_passes",
     "activation": "damped_wave ratio_of_roots polynomial_call",
@@ -35,14 +35,16 @@ KINDS = {
     "image": "convolution",
     "transpose": "transpose_naive transpose_tiled",
     "sparse": "sparse_rows",
-    "lookup": "gather histogram",
+    "lookup": "gather histogram chase",
     "matrix-vector": "matvec_rows lower_triangle",
-    "matrix product": "matmul_naive matmul_tiled",
-    "reduction": "reduce_tree dot_shuffle scan_block",
+    "matrix product": "matmul_naive matmul_tiled matmul",
+    "reduction": "reduce_tree dot_shuffle scan_block reduce",
     "normalisation": "normalise_rows",
     "simulation": "nbody nearest_centre",
     "solver": "butterfly",
+    "tensor cores": "tensor",
 }
+KIND_OF = {name: kind for kind, names in KINDS.items() for name in names.split()}
 
 
 @dataclass(frozen=True)
@@ -116,12 +118,11 @@ def _from_file(source: Path, origin: str, folder: Path, arch: int) -> list[Launc
 
 def _kernels(text: str) -> Iterator[tuple[str, str, str, str]]:
     pattern = r"// kind: (.*)|((?:// launch: .*\n)+)__global__ void (\w+)\(([^)]*)\)"
-    kinds = {name: kind for kind, names in KINDS.items() for name in names.split()}
     kind = None
     for heading, comments, name, parameters in re.findall(pattern, text):
         kind = heading or kind
         if name:
-            yield kind or kinds[name], name, comments, parameters
+            yield kind or KIND_OF[name], name, comments, parameters
 
 
 def _triton_launches() -> list:
@@ -163,5 +164,6 @@ def _from_suite(program: Program, folder: Path, arch: int) -> list[Launch]:
         layout = layout_of(benchmark, HOPPER)
         args = ("in", "y", *map(np.int32, layout.scalars.values()))
         place = ptx, program.entry, layout.grid, (BLOCK,)
-        launches.append(Launch(f"suite_{benchmark.name}", "suite", benchmark.group, *place, args))
+        kind = KIND_OF.get(benchmark.group, benchmark.group)
+        launches.append(Launch(f"suite_{benchmark.name}", "suite", kind, *place, args))
     return launches

@@ -1,14 +1,16 @@
 """Scores estimated models: each public table, by a model that knows only other boards' sweeps."""
 
 import warnings
+from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
-from public_sweeps import BOARDS, DEVICES, SPARSE_DEVICES, parser
+from public_sweeps import BOARDS, DEVICES, SPARSE_DEVICES, parser, read_table
 
 from synergy_ml import evaluate, load_model
 from synergy_ml.modeling.boards import nearest_measured
 from synergy_ml.modeling.estimated import estimated_model
+from synergy_ml.modeling.evaluation import evaluate_kernels
 from synergy_ml.modeling.scoring import PLAIN_TARGETS, distances, objective
 from synergy_ml.report.terminal import print_table
 
@@ -63,15 +65,34 @@ def scores(table, model):
         fmean(map(smoothed_error, probed.kernels)),
         *static.coverage.values(),
         *probed.coverage.values(),
+        capped.summaries[0].energy_saving,
+        capped.summaries[0].optimum_energy_saving,
         capped.summaries[0].over_cap / len(capped.kernels),
     ]
+
+
+def print_power_cap(data):
+    """What the model of the cap is worth, on the passes that meet it."""
+    device, (_, model) = SPARSE_DEVICES["a100-pcie40"], without("a100-pcie40", False)
+    kernels = [k for k in read_table(device, data / device.programs) if k.throttled.any()]
+    uncapped = replace(model, parameters=replace(model.parameters, power_limit_w=None))
+    print(f"\nThree probes on the {len(kernels)} passes that meet an A100 PCIe's power cap:")
+    for label, each in (("modelled", model), ("not modelled", uncapped)):
+        rows = evaluate_kernels(each, kernels, device.default, 3).summaries
+        print(f"  {label}: " + ", ".join(f"{row.target} {row.error:.1%}" for row in rows))
 
 
 def main():
     data = parser(__doc__, ptx=False).parse_args().data
     warnings.simplefilter("ignore")
     columns = ["3 probes", "fixed clock", "noise", "no probe: times held", "energies"]
-    columns += ["3 probes: times held", "energies held", "over a 5% cap"]
+    columns += [
+        "3 probes: times held",
+        "energies held",
+        "under 5%: saved",
+        "possible",
+        "over the cap",
+    ]
     for whole_architecture in (False, True):
         rows = {}
         for name, table in TABLES:
@@ -87,6 +108,7 @@ def main():
         print(f"\nWith its own {'architecture' if whole_architecture else 'board'} left out:")
         lines = [[*labels, *(f"{value:.1%}" for value in row)] for labels, row in rows.items()]
         print_table(["table", "from", *columns], lines, right=columns)
+    print_power_cap(data)
 
 
 if __name__ == "__main__":
