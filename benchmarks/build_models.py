@@ -28,9 +28,8 @@ NOTES = {
     "h100": "Measured by us: the time of {timed} launches at 1980 and about 1500 MHz, and power at "
     "the default. Power at other clocks rests on five programs under power limits, and on a "
     "voltage curve inferred from idle power that K. Lee measured for EnergAIzer.",
-    "h200": "Measured by us: power at the default clock, and the time of {timed} launches at two "
-    "clocks. Other launches' time is the H100's model, on this board's bandwidth. Power at other "
-    "clocks rests on four approximate sweeps of one program.",
+    "h200": "Measured by us: the time of {timed} launches at 1980 and about 1500 MHz, and power at "
+    "the default. Power at other clocks rests on four approximate sweeps of one program.",
 }
 
 
@@ -55,9 +54,9 @@ def sparse_model(device, programs, data, costs=None, without_kind=None):
     kernels, dram_w = fitted_kernels(training, physics)
     note = NOTES.get(device.name)
     if board.architecture.name == "hopper":
-        costs = costs or fitted_costs()
+        costs = costs or fitted_costs(board.name)
         kernels = hopper.with_launches(kernels, board, physics.power, dram_w, costs, without_kind)
-        note = note.format(timed=len(hopper.timings(device.name)) or "no")
+        note = note.format(timed=len(hopper.timings(device.name)))
     keys = tuple(kernel_key(each.name) for each in programs)
     card = replace(device.card, trained_on=keys, notes=(note,) if note else ())
     return replace(

@@ -4,6 +4,7 @@ Each kind of kernel is scored by costs, and by a model, that were fitted without
 Needs nvcc and Triton, but no GPU.
 """
 
+from itertools import permutations
 from pathlib import Path
 
 import hopper
@@ -55,8 +56,6 @@ CAP = 0.05
 def timed(board):
     """One row for each launch: its counts, and what was measured."""
     rows, launches = hopper.timings(board.model), hopper.launches()
-    if rows.empty:
-        return rows
     counts = [describe(launches[name].features, board.l2_mib * 2**20).values for name in rows.index]
     return rows.join(pd.DataFrame(counts, rows.index)).assign(
         kind=[launches[name].kind for name in rows.index],
@@ -66,15 +65,20 @@ def timed(board):
 
 
 def fit_costs(tables, without_kind=None):
+    """For each board. They differ in the knee alone."""
     problems = [
         (Device.of(board.hardware(), board.core_mhz), {c: rows[c].to_numpy() for c in rows})
         for board, table in tables
         for rows in [table[table.kind != without_kind]]
     ]
 
+    def of_boards(logs):
+        costs, knees = Costs(*USUAL * np.exp(logs[: len(USUAL)])), logs[len(USUAL) :]
+        return [costs._replace(l2_knee=USUAL.l2_knee * np.exp(knee)) for knee in knees]
+
     def misfit(logs):
-        costs, parts = Costs(*USUAL * np.exp(logs)), [logs / LEEWAY]
-        for device, rows in problems:
+        parts = [logs / LEEWAY]
+        for costs, (device, rows) in zip(of_boards(logs), problems, strict=True):
             own, weight = demands(rows, device, costs), np.where(rows["is_everyday"], 1, 0.6)
             top_s = own.time_s(costs)
             slowdown = own.time_s(costs, rows["capped_mhz"] / rows["top_mhz"]) / top_s - 1
@@ -82,7 +86,20 @@ def fit_costs(tables, without_kind=None):
             parts.append(weight * (slowdown - rows["slowdown"]) / SLOWDOWN_SCATTER)
         return np.concatenate(parts)
 
-    return Costs(*USUAL * np.exp(least_squares(misfit, np.zeros(len(USUAL)), loss="soft_l1").x))
+    return of_boards(least_squares(misfit, np.zeros(len(USUAL) + len(tables)), loss="soft_l1").x)
+
+
+def write_costs(tables):
+    fitted = fit_costs(tables)
+    lines = ["# Written by benchmarks/static_time.py. launch_time.py says what each means."]
+    lines += [
+        f"{key} = {value:.4g}" for key, value in fitted[0]._asdict().items() if key != "l2_knee"
+    ]
+    lines += ["", "[l2_knee]"]
+    lines += [
+        f'"{b.name}" = {costs.l2_knee:.4g}' for (b, _), costs in zip(tables, fitted, strict=True)
+    ]
+    (Path(__file__).parent.parent / "models" / COSTS_FILE).write_text("\n".join(lines) + "\n")
 
 
 def predictions(model, name, row):
@@ -104,11 +121,10 @@ def predictions(model, name, row):
         }
 
 
-def cross_validate(tables, data):
+def cross_validate(tables, data, fitted_on):
     results = []
     for kind in sorted({kind for _, rows in tables for kind in rows.kind[rows.is_everyday]}):
-        costs = fit_costs(tables, kind)
-        for board, rows in tables:
+        for costs, (board, rows) in zip(fit_costs(fitted_on, kind), tables, strict=True):
             device = SPARSE_DEVICES[board.model]
             model = sparse_model(device, all_kernels(device, data), data, costs, kind)
             constant = rows.slowdown[rows.is_everyday & (rows.kind != kind)].median()
@@ -163,18 +179,19 @@ def main():
     arguments.add_argument("--save", type=Path, help="a table of every prediction")
     options = arguments.parse_args()
     boards = [SPARSE_DEVICES[name].board for name in BOARDS]
-    tables = [(board, rows) for board in boards if len(rows := timed(board))]
+    tables = [(board, timed(board)) for board in boards]
     if options.write:
-        lines = [f"{name} = {value:.4g}\n" for name, value in fit_costs(tables)._asdict().items()]
-        heading = "# Written by benchmarks/static_time.py. launch_time.py says what each means.\n"
-        (Path(__file__).parent.parent / "models" / COSTS_FILE).write_text(heading + "".join(lines))
-    results = cross_validate(tables, options.data)
+        write_costs(tables)
+    results = cross_validate(tables, options.data, tables)
     print(
         "The slowdown at about 1500 MHz, in points, with 90% intervals; then MIN_ENERGY under 5%:"
     )
     print_scores(results, ["board", "evidence"])
     print("\nFrom source and sizes:")
     print_scores(results[results.evidence == "source and sizes"], ["kind"])
+    print("\nEach board with the costs, and the knee, of the other alone:")
+    swapped = [cross_validate([a], options.data, [b]) for a, b in permutations(tables)]
+    print_scores(pd.concat(swapped), ["board", "evidence"])
     print_repeatability()
     if options.save:
         results.to_csv(options.save, index=False)

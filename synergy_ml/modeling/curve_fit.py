@@ -12,7 +12,7 @@ from synergy_ml.modeling.card import ModelCard
 from synergy_ml.modeling.curve_model import CurveParameters
 from synergy_ml.modeling.departures import fit_departures, stray_rows
 from synergy_ml.modeling.launch_prior import expected_share
-from synergy_ml.modeling.launch_time import Device
+from synergy_ml.modeling.launch_time import Device, fitted_costs
 from synergy_ml.modeling.model import Description
 from synergy_ml.modeling.physics import Clocks, Kernels, unlocked_mhz
 from synergy_ml.modeling.physics_fit import PhysicsFit, fit_physics
@@ -85,12 +85,11 @@ def _core_factor(data: TrainingSet, card: ModelCard, fit: PhysicsFit) -> float:
     """With which the model of a launch's time fits best those kernels whose sizes are known."""
     clocks, device = Clocks.of(data.grid), Device.of(card.hardware, unlocked_mhz(data.grid))
     misfit = 0.1 * np.abs(np.log(_CORE_FACTORS))  # a few kernels do not outweigh the data sheet
+    costs = fitted_costs(card.device)
     for kernel, share in zip(data.kernels, fit.timing.memory_share(clocks), strict=True):
-        if (
-            Description(kernel.features, kernel.extractor).has_timing
-            and "threads" in kernel.features
-        ):
-            misfit += np.abs(expected_share(kernel.features, device, clocks, _CORE_FACTORS) - share)
+        counts = kernel.features
+        if Description(counts, kernel.extractor).has_timing and "threads" in counts:
+            misfit += np.abs(expected_share(counts, device, costs, clocks, _CORE_FACTORS) - share)
     return round(float(_CORE_FACTORS[misfit.argmin()]), 3)
 
 

@@ -35,6 +35,7 @@ from synergy_ml.tables.sweeps import OWN_EXTRACTOR
 
 _FOREIGN_SURPRISES = 0.5  # another extractor's features may not mean what ours do
 _SURPRISING = 2.5  # standard deviations, for each measured value
+_NEGLIGIBLE_LAUNCHES = 3  # a kernel that takes less than so many empty ones
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +102,8 @@ class CurveModel(Model):
     ) -> Estimate:
         runs, description = self._averaged(measurements), self.describe(features)
         posterior, belief, launch = self._posterior(description, runs)
-        reason = (launch and launch.special_reason()) or self._reason(posterior, runs)
+        is_probed = _narrows(runs, launch)
+        reason = self._reason(posterior, runs, launch, is_probed or bool(description))
         if len(runs) == len(self.grid) > 1 and all(run.energy_j for run in runs):
             return Estimate(measured_curve(runs, self.grid.default), reason)
         warnings = []
@@ -111,11 +113,10 @@ class CurveModel(Model):
             )
         if posterior.surprise > _SURPRISING:
             warnings.append("it measures unlike the training kernels, so its interval is wide")
-        curve = self._estimator.curve(posterior, "probed" if runs else "static")
+        curve = self._estimator.curve(posterior, "probed" if is_probed else "static")
         time_s = launch.time_s if launch else None
-        if runs:
+        if is_probed:
             return Estimate(curve, reason, tuple(warnings), time_s)
-        reason = reason if description else "no evidence: the typical kernel"
         return StaticEstimate(
             curve, reason, tuple(warnings), time_s, self, self.static_trust(description)
         )
@@ -158,8 +159,8 @@ class CurveModel(Model):
             return self._estimator.posterior(self._population.weight, runs), None, None
         belief, launch = self._belief_by_mix(description), None
         if description.has_timing:
-            costs, factor = self.costs or fitted_costs(), self.parameters.core_factor
-            launch = LaunchPrior(description.values, self._device, costs, factor)
+            factor = self.parameters.core_factor
+            launch = LaunchPrior(description.values, self._device, self._costs, factor)
             if runs:
                 at = self.grid.index[runs[0].setting]
                 launch.observe(runs[0], self._clocks.core[at], self._clocks.mem[at])
@@ -177,7 +178,20 @@ class CurveModel(Model):
         belief = roofline_belief(balance, self._swept_clocks, guessed=True)
         return replace(belief, surprises=_FOREIGN_SURPRISES)
 
-    def _reason(self, posterior: Posterior, runs: Sequence[Measurement]) -> str:
+    def _reason(
+        self,
+        posterior: Posterior,
+        runs: Sequence[Measurement],
+        launch: LaunchPrior | None,
+        has_evidence: bool,
+    ) -> str:
+        time_s = runs[0].time_s if runs else launch and launch.time_s
+        if time_s and time_s < _NEGLIGIBLE_LAUNCHES * self._costs.launch_s:
+            return "too small to matter"
+        if not has_evidence:
+            return "no evidence: the typical kernel"
+        if launch and launch.is_latency_bound():
+            return "latency-bound"
         slack = posterior.weight @ self._estimator.slack
         if slack < 0.25:
             return "compute-bound"
@@ -185,6 +199,10 @@ class CurveModel(Model):
         dram_is_idle = readings and max(readings) < 0.2
         limit = "bound by latency or the host" if dram_is_idle else "memory-bound"
         return limit if slack > 0.55 else f"partly {limit}"
+
+    @cached_property
+    def _costs(self) -> Costs:
+        return self.costs or fitted_costs(self.card.device)
 
     @cached_property
     def _swept_clocks(self) -> Clocks:
@@ -229,6 +247,13 @@ class CurveModel(Model):
             self._population, known.power, known.power_doubt, clocks, limit_w, is_set
         )
         return Estimator(grid, places, time, power_w, self._population, departures, known.doubt)
+
+
+def _narrows(runs: Sequence[Measurement], launch: LaunchPrior | None) -> bool:
+    """One time says nothing, unless the work that it took is known."""
+    if len(runs) != 1:
+        return bool(runs)
+    return bool(runs[0].energy_j or runs[0].dram_active is not None or (launch and launch.is_exact))
 
 
 def _blend(wanted: Clocks, swept: Clocks) -> Floats:

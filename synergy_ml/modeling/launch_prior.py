@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 
 from synergy_ml.core.curves import Floats, Measurement
-from synergy_ml.modeling.launch_time import Costs, Demands, Device, demands, fitted_costs
+from synergy_ml.modeling.launch_time import Costs, Demands, Device, demands
 from synergy_ml.modeling.physics import Clocks, memory_share_of, narrow
 from synergy_ml.modeling.population import even_points
 
@@ -23,7 +23,6 @@ _OTHER_BOARD = np.array([0.1, 0.2, 0.2, 0.04, 0.15])  # on an architecture that 
 _SURPRISES, _IF_UNSIZED, _IF_TRIPS_ASSUMED, _IF_OTHER_BOARD = 0.02, 0.02, 0.12, 0.03
 _TIME_SCATTER, _DRAM_SCATTER = 0.04, 0.025
 _DISAGREEMENT = 0.002  # a run that no draw explains is of other work, and changes nothing
-_NEGLIGIBLE_LAUNCHES = 3
 _IDLE_SHARE = 0.45
 
 
@@ -42,11 +41,11 @@ class LaunchPrior:
         self._costs = costs
         self._is_sized = "threads" in counts
         trips_assumed = bool(counts.get("assumed_loops"))
-        self._is_exact = self._is_sized and not trips_assumed
+        self.is_exact = self._is_sized and not trips_assumed
         self.demands = _scaled(demands(counts, device, costs), core_factor)
         scattered = counts.get("scattered_bytes", 0.0) / (counts.get("sector_bytes") or 1.0)
         variance = _SCATTER**2 + min(scattered, 1) * _SCATTERED**2
-        variance += (not self._is_exact) * _ASSUMED**2 + (not device.is_fitted) * _OTHER_BOARD**2
+        variance += (not self.is_exact) * _ASSUMED**2 + (not device.is_fitted) * _OTHER_BOARD**2
         cores, l2, blocks, dram, waits = np.exp(np.sqrt(variance)[:, None] * _errors()[:-1])
         factors = cores, l2, blocks, dram, waits, waits, waits
         self._draws = Demands(*(d * f for d, f in zip(self.demands, factors, strict=True)))
@@ -64,7 +63,7 @@ class LaunchPrior:
 
     def observe(self, run: Measurement, core: float, mem: float) -> None:
         """The run was at these shares of the default clocks."""
-        if not self._is_exact:  # then the run did other work than was counted
+        if not self.is_exact:  # then the run did other work than was counted
             return
         time_s = self._draws.time_s(self._costs, core, mem)
         likelihood = _agreement(np.log(time_s / run.time_s) / _TIME_SCATTER)
@@ -77,23 +76,16 @@ class LaunchPrior:
         """As `Timing.memory_share`, for each draw."""
         return _memory_shares(self._draws, self._costs, clocks)
 
-    def special_reason(self) -> str | None:
-        """Where neither the cores nor memory are the limit."""
-        time_s = self._draws.time_s(self._costs)
-        if (
-            self._is_sized
-            and self.weight @ (time_s < _NEGLIGIBLE_LAUNCHES * self._costs.launch_s) > 0.5
-        ):
-            return "too small to matter"
+    def is_latency_bound(self) -> bool:
+        """Whether the cores, L2 and DRAM are all idle for most of the time."""
         busiest = np.maximum.reduce([self._draws.cores, self._draws.l2, self._draws.dram])
-        return "latency-bound" if self.weight @ (busiest < _IDLE_SHARE * time_s) > 0.5 else None
+        return bool(self.weight @ (busiest < _IDLE_SHARE * self._draws.time_s(self._costs)) > 0.5)
 
 
 def expected_share(
-    counts: Mapping[str, float], device: Device, clocks: Clocks, core_factors: Floats
+    counts: Mapping[str, float], device: Device, costs: Costs, clocks: Clocks, core_factors: Floats
 ) -> Floats:
     """The memory share for each of these factors, if no demand is off."""
-    costs = fitted_costs()
     return _memory_shares(_scaled(demands(counts, device, costs), core_factors), costs, clocks)
 
 

@@ -18,7 +18,7 @@ import numpy as np
 
 from synergy_ml.base.folders import package_data
 from synergy_ml.core.curves import Floats
-from synergy_ml.modeling.boards import Architecture, architectures
+from synergy_ml.modeling.boards import Architecture, architectures, board_of_device
 from synergy_ml.modeling.card import Hardware
 
 COSTS_FILE = "launch-costs.toml"
@@ -67,8 +67,11 @@ class Costs(NamedTuple):
 
 
 @cache
-def fitted_costs() -> Costs:
-    return Costs(**tomllib.loads((package_data("models") / COSTS_FILE).read_text(encoding="utf-8")))
+def fitted_costs(device_name: str | None) -> Costs:
+    """The knee differs between boards. One that was not timed gets the highest."""
+    costs = tomllib.loads((package_data("models") / COSTS_FILE).read_text(encoding="utf-8"))
+    knees, board = costs.pop("l2_knee"), board_of_device(device_name or "")
+    return Costs(**costs, l2_knee=knees.get(board and board.name, max(knees.values())))
 
 
 class Device(NamedTuple):

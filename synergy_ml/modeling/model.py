@@ -145,6 +145,23 @@ class Model(ABC):
     ) -> Estimate:
         """The curve that the evidence supports. Measurements off `grid` are ignored."""
 
+    def estimate_launch(
+        self,
+        features: KernelFeatures | Description | None,
+        time_s: float,
+        *,
+        core_mhz: float | None = None,
+        dram_active: float | None = None,
+    ) -> Estimate:
+        """The curve of a kernel, narrowed by one launch that took `time_s` at the clock seen.
+
+        `dram_active` is the share of the peak bandwidth that the launch used. The time narrows the
+        curve only if the features hold that launch's sizes; the basis says whether anything did.
+        """
+        default = self.grid.default
+        setting = self._nearest(core_mhz, self.swept.default.mem_mhz) if core_mhz else default
+        return self.estimate(features, [Measurement(setting, time_s, None, dram_active)])
+
     def static_trust(self, features: KernelFeatures | Description | None) -> float:
         """How far a choice without a measurement goes from the best fixed clock to its own."""
         return 1.0
@@ -183,8 +200,13 @@ class Model(ABC):
         return self._nearest(best.core_mhz, best.mem_mhz)
 
     def _nearest(self, core_mhz: float, mem_mhz: float) -> Setting:
-        cores, mems = self.swept_mhz()
-        return self.grid.settings[int(np.lexsort((abs(cores - core_mhz), abs(mems - mem_mhz)))[0])]
+        """Of the settings at the default's power limit."""
+        grid, (cores, mems) = self.grid, self.swept_mhz()
+        other_limit = (
+            np.array([s.power_limit_w for s in grid.settings]) != grid.default.power_limit_w
+        )
+        order = np.lexsort((abs(cores - core_mhz), abs(mems - mem_mhz), other_limit))
+        return grid.settings[int(order[0])]
 
     def swept_mhz(self) -> tuple[Floats, Floats]:
         """The core and memory clocks of `grid`, as the sweep would have named them."""

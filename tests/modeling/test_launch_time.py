@@ -75,6 +75,27 @@ def test_a_timed_run_moves_the_curve_but_a_time_of_other_work_does_not(h100):
     assert after(1000) == pytest.approx(slowdown(alone)[1], abs=0.005)
 
 
+def test_a_launch_is_judged_at_the_clock_that_was_seen(h100):
+    features = features_of("narrow_ladder", 131072, 256, {"steps": 48})
+    alone = h100.estimate(features)
+    time_s = alone.time_s * (1 + slowdown(alone)[1])
+    at_1500, at_default = (
+        h100.estimate_launch(features, time_s, core_mhz=f) for f in (1503.7, None)
+    )
+    assert at_1500.curve.basis == "probed"
+    assert slowdown(at_1500)[1] < slowdown(at_default)[1] - 0.01
+
+
+def test_a_launch_without_features_is_judged_by_its_dram_activity(h100):
+    busy, idle, unknown = (
+        h100.estimate_launch(None, 1e-3, dram_active=a) for a in (0.9, 0.02, None)
+    )
+    assert (busy.reason, idle.reason) == ("memory-bound", "compute-bound")
+    assert slowdown(busy)[1] < 0.05 < 0.2 < slowdown(idle)[1]
+    assert (unknown.curve.basis, unknown.reason) == ("static", "no evidence: the typical kernel")
+    assert h100.estimate_launch(None, 5e-6).reason == "too small to matter"
+
+
 def test_tensor_rates_go_by_architecture_and_type():
     def flop_in_a_cycle(architecture, of_type):
         counts = {"tensor_flop": 1.0} | ({f"tensor_{of_type}": 1.0} if of_type else {})
