@@ -9,11 +9,11 @@ from synergy_ml.base.files import JsonFormat, write_state
 from synergy_ml.base.trust import require_roots_alone
 from synergy_ml.cluster.slurm import Job
 from synergy_ml.devices.device import Device, optional
+from synergy_ml.devices.sampling import STALLED_S, possible_power_w
 from synergy_ml.keeper.state import StateFolder
 
 _START = JsonFormat("job start", 1, "Delete it.")
 _RECORD = JsonFormat("job energy", 1, "Delete the line.")
-_LEAST_POWER_W = 1.0  # far below any idle GPU's
 
 
 def begin(folder: StateFolder, job: Job, gpus: list[Device]) -> None:
@@ -39,7 +39,8 @@ def end(
     by_id = {gpu.id: gpu for gpu in gpus}
     time_s = time.monotonic() - start["monotonic_s"]
     devices = [_used(key, by_id.get(key), j, time_s) for key, j in start["counters_j"].items()]
-    parts_j = [device["energy_j"] for device in devices]
+    second_dies = {gpu.id for gpu in gpus if gpu.counted_by in start["counters_j"]}
+    parts_j = [device["energy_j"] for device in devices if device["id"] not in second_dies]
     energy_j = sum(parts_j) if parts_j and None not in parts_j else None
     record = {
         "job": job.id,
@@ -60,9 +61,11 @@ def end(
 def _used(
     device_id: str, gpu: Device | None, start_j: float | None, time_s: float
 ) -> dict[str, Any]:
-    """A counter that has barely moved was reset with its driver, and says nothing."""
+    """A counter that has barely moved, as after a reset, or that has leapt, says nothing."""
     end_j = optional(gpu.energy_j) if gpu else None
-    if start_j is None or end_j is None or end_j - start_j <= _LEAST_POWER_W * time_s:
+    least_w, most_w = possible_power_w(gpu) if gpu else (0.0, 0.0)
+    most_j = most_w * (time_s + STALLED_S)
+    if start_j is None or end_j is None or not least_w * time_s < end_j - start_j <= most_j:
         return {"id": device_id, "energy_j": None, "method": "unknown"}
     return {"id": device_id, "energy_j": round(end_j - start_j, 3), "method": "counter"}
 

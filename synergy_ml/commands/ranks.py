@@ -10,6 +10,7 @@ from dataclasses import asdict
 from typing import Any
 
 from synergy_ml.base.launcher import LOCAL_RANK_VARIABLES, local_job, own_rank
+from synergy_ml.devices.amd import hip_variable
 from synergy_ml.devices.discovery import discover
 from synergy_ml.devices.meter import Meter
 
@@ -42,7 +43,7 @@ def hide_other_gpus() -> None:
         return
     index = own_gpu()
     gpu = gpus[index]
-    variable = "CUDA_VISIBLE_DEVICES" if gpu.vendor == "nvidia" else "HIP_VISIBLE_DEVICES"
+    variable = "CUDA_VISIBLE_DEVICES" if gpu.vendor == "nvidia" else hip_variable()
     if gpu.id.startswith("GPU-") and not gpu.is_slice:
         os.environ[variable] = gpu.id  # an index would depend on the program's own order
     else:

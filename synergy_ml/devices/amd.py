@@ -1,7 +1,9 @@
 """AMD GPUs, read through AMD SMI."""
 
 import os
+import re
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 from synergy_ml.devices.device import (
@@ -32,8 +34,11 @@ class AmdGpu(Device):
         self.id = call("amdsmi_get_gpu_device_uuid", handle)
         self.name = self._ask("amdsmi_get_gpu_asic_info").get("market_name", "AMD GPU")
         self.pci_address = optional(call, "amdsmi_get_gpu_device_bdf", handle)
-        if "MI250" in self.name:
+        self.has_two_dies = bool(re.search("MI250|MI200", self.name))
+        if self.has_two_dies:
             self.caveat = "An MI250's first die reports the energy of both."
+        limit_uw = self._ask("amdsmi_get_power_cap_info").get("max_power_cap", 0)
+        self.greatest_limit_w = limit_uw // 10**6 or None
         numbering = self._ask("amdsmi_get_gpu_enumeration_info")
         self.rocr_position = _number(numbering.get("hsa_id"))
         self.rocr_uuid = numbering.get("hip_uuid", "")
@@ -113,7 +118,20 @@ def visible_gpus() -> list[Device]:
     if len(numbered) == len(gpus):
         numbered.sort(key=lambda gpu: gpu.rocr_position or 0)
         gpus = [*numbered]
-    return _select("HIP_VISIBLE_DEVICES", _select("ROCR_VISIBLE_DEVICES", gpus))
+    _pair_dies([gpu for gpu in gpus if isinstance(gpu, AmdGpu) and gpu.has_two_dies])
+    return _select(hip_variable(), _select("ROCR_VISIBLE_DEVICES", gpus))
+
+
+def hip_variable() -> str:
+    """The list that HIP follows: its own if that is set, even to nothing, and else CUDA's."""
+    return "HIP_VISIBLE_DEVICES" if "HIP_VISIBLE_DEVICES" in os.environ else "CUDA_VISIBLE_DEVICES"
+
+
+def _pair_dies(dies: list[AmdGpu]) -> None:
+    """A package's second die follows its first, and the driver leaves its counter at 0."""
+    for first, second in pairwise(dies):
+        if optional(first.energy_j) and not optional(second.energy_j):
+            second.counted_by = first.id
 
 
 def _select(variable: str, gpus: list[Device]) -> list[Device]:

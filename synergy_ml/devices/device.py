@@ -67,6 +67,8 @@ class Device:
     is_slice = False  # only a MIG slice of it is visible
     pci_address: str | None = None  # as 0000:3b:00.0
     counter_range_j: float | None = None  # where the energy counter wraps, if that is known
+    greatest_limit_w: float | None = None  # the board's highest power limit, to check sensors by
+    counted_by: str | None = None  # the id of the die whose sensors cover this one too
     caveat: str | None = None  # to be shown with every measurement
 
     def energy_j(self) -> float:

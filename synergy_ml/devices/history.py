@@ -17,8 +17,9 @@ from synergy_ml.devices.sampling import (
 from synergy_ml.devices.timeline import TOO_SHORT, Timeline
 
 _POWER_STEP_S = 0.1  # NVIDIA's power readings move this often, however often they are read
-_COMPARABLE_S = 2.0  # over less, a power reading that averages over a second lags too much
+_AVERAGED_S = 1.0  # a power reading may be the mean of so long
 _LARGE_GAP = 0.1
+_FAR_TOO_LITTLE = 3  # times: such a counter is dropped
 
 
 class Moment:
@@ -43,7 +44,8 @@ class History:
     @property
     def counter_is_alive(self) -> bool:
         sensor = self._counter_sensor
-        return not sensor.failure and self._clock() - sensor.moved_s < STALLED_S
+        is_believed = not (sensor.failure or sensor.lasting_fault)
+        return is_believed and self._clock() - sensor.moved_s < STALLED_S
 
     @property
     def due_s(self) -> float:
@@ -85,35 +87,51 @@ class History:
         return not self.counter_is_alive and self._power_sensor.failure is not None
 
     def energy(self, start_s: float, end_s: float, *, estimate: bool = False) -> Energy:
-        by_power = None
+        by_power: Energy | None = None
+        result: Energy | None = None
         if self.power.covers(start_s, end_s):
             by_power = self.power.energy(start_s, end_s, least_s=_POWER_STEP_S)
-        counter_cause = self._counter_sensor.failure or "it gave no steps around this window"
-        result = None
+        sensor = self._counter_sensor
+        cause = sensor.failure or "it gave no steps around this window"
+        note = f"Power was integrated, for want of the energy counter: {cause}."
         if self.counter.covers(start_s, end_s):
-            result = _compared(self.counter.energy(start_s, end_s), by_power)
+            result = self.counter.energy(start_s, end_s)
+            result = _compared(result, by_power, self._lag_j(start_s, end_s))
+        elif sensor.lasting_fault:
+            result = unknown(end_s - start_s, sensor.lasting_fault)
+        if result and result.energy_j is None and by_power and by_power.energy_j:
+            result, note = None, f"{result.notes[0]} Power was integrated in its place."
         if by_power and (not result or (result.method, by_power.method) == ("estimate", "power")):
-            note = f"Power was integrated, for want of the energy counter: {counter_cause}."
             result = replace(by_power, notes=(*by_power.notes, note))
         if not result:
-            return unknown(end_s - start_s, f"Its energy cannot be read: {counter_cause}.")
+            causes = dict.fromkeys(filter(None, [cause, self._power_sensor.failure]))
+            return unknown(end_s - start_s, f"Its energy cannot be read: {'; '.join(causes)}.")
         if result.method == "estimate" and not estimate:
             return unknown(result.time_s, TOO_SHORT)
         return result
 
+    def _lag_j(self, start_s: float, end_s: float) -> float:
+        """How far the integrated power may be off because its readings lag."""
+        points = self.power.inner_points(start_s - _AVERAGED_S, end_s + _AVERAGED_S)
+        swing_w = max((p.high_w for p in points), default=0) - min(
+            (p.low_w for p in points), default=0
+        )
+        # A mean over one second lags by half of one, and shows only a part of a shorter burst.
+        return max(swing_w, 0) * _AVERAGED_S * (0.5 if end_s - start_s >= 2 * _AVERAGED_S else 2)
 
-def _compared(counted: Energy, integrated: Energy | None) -> Energy:
+
+def _compared(counted: Energy, integrated: Energy | None, lag_j: float) -> Energy:
     if not (counted.energy_j and integrated and integrated.energy_j):
         return counted
     gap_j = abs(counted.energy_j - integrated.energy_j)
-    swing_w = (integrated.max_power_w or 0) - (integrated.min_power_w or 0)
-    lag_j = swing_w * _COMPARABLE_S / 4  # an average over one second lags by half of one
-    allowed_j = _LARGE_GAP * counted.energy_j + lag_j + (integrated.uncertainty_j or 0)
-    if counted.time_s < _COMPARABLE_S or gap_j <= allowed_j:
+    doubt_j = (counted.uncertainty_j or 0) + (integrated.uncertainty_j or 0)
+    if gap_j <= _LARGE_GAP * counted.energy_j + lag_j + doubt_j:
         return counted
     note = (
         f"The energy counter ({counted.energy_j:.4g} J) and the integrated power "
         f"({integrated.energy_j:.4g} J) disagree."
     )
+    if _FAR_TOO_LITTLE * counted.energy_j < integrated.energy_j - lag_j:
+        return unknown(counted.time_s, note)
     uncertainty_j = max(counted.uncertainty_j or 0, gap_j)
     return replace(counted, uncertainty_j=uncertainty_j, notes=(note,))

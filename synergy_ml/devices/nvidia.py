@@ -6,6 +6,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -35,8 +36,12 @@ _THROTTLING = {
     0x20: "thermal",
     0x40: "hardware thermal",
     0x80: "power brake",
+    0x200: "board limit",
+    0x400: "reliability",
 }
+_HOPPER = 9
 _CAP_SYS_ADMIN = 21
+_HOSTS_UID_MAP = ["0", "0", "4294967295"]  # user_namespaces(7)
 
 _LIST_IN_CUDA_ORDER = """
 import ctypes
@@ -60,6 +65,8 @@ class NvidiaGpu(Device):
         self.name = optional(call, "nvmlDeviceGetName", handle) or "NVIDIA GPU"
         if pci := optional(call, "nvmlDeviceGetPciInfo", handle):
             self.pci_address = f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0"
+        if limits_mw := optional(call, "nvmlDeviceGetPowerManagementLimitConstraints", handle):
+            self.greatest_limit_w = limits_mw[1] / 1000 or None
         if through_mig:
             self.caveat = "A MIG slice has no sensor of its own: this is the whole GPU's energy."
 
@@ -81,7 +88,14 @@ class NvidiaGpu(Device):
 
     @cached_property
     def _clock_table(self) -> ClockTable:
-        return site_limits().narrow(nvml.read_clock_table(self._handle))
+        table = nvml.read_clock_table(self._handle)
+        if optional(call, "nvmlDeviceGetArchitecture", self._handle) == _HOPPER:
+            # It lists two memory clocks, but changes over only when the driver is loaded.
+            mem_mhz = table.nearest(table.default.core_mhz, self.status().mem_mhz).mem_mhz
+            default = table.nearest(table.default.core_mhz, mem_mhz)
+            own = tuple(each for each in table.settings if each.mem_mhz == mem_mhz)
+            table = replace(table, settings=own, default=default)
+        return site_limits().narrow(table)
 
     def clocks(self) -> ClockTable:
         return self._clock_table
@@ -117,7 +131,11 @@ class NvidiaGpu(Device):
 
 
 def _is_administrator() -> bool:
-    """The driver asks for CAP_SYS_ADMIN, which root in a container often lacks."""
+    """The driver asks for CAP_SYS_ADMIN on the host. Root in a container often lacks it, and in
+    a rootless one has it only inside."""
+    with suppress(OSError):
+        if Path("/proc/self/uid_map").read_text().split() != _HOSTS_UID_MAP:
+            return False
     with suppress(OSError):
         for line in Path("/proc/self/status").read_bytes().splitlines():
             if line.startswith(b"CapEff:"):

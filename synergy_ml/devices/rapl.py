@@ -52,7 +52,25 @@ def zones() -> list[Device]:
                     found.setdefault(memory.id, memory)
     if not found:
         raise UnsupportedError(f"no RAPL counters in {root}")
-    return list(found.values())
+    distinct: list[Device] = []
+    for zone in found.values():
+        if not any(_mirrors(zone, earlier) for earlier in distinct):
+            distinct.append(zone)
+    return distinct
+
+
+def _mirrors(zone: Device, other: Device) -> bool:
+    """Whether two dies of one package show one counter, as on AMD's Zen 1 and 2.
+
+    Then a reading of one lies between two readings of the other, which separate counters that
+    have run since boot never do. The second try is for a wrap.
+    """
+    (package, is_die, _), (other_package, _, _) = (z.id.partition("-die-") for z in (zone, other))
+    for _ in range(2 if is_die and package == other_package else 0):
+        before, own, after = (optional(each.energy_j) for each in (other, zone, other))
+        if before and own and after and before <= own <= after:
+            return True
+    return False
 
 
 def _listed(folder: Path, pattern: str) -> list[Path]:

@@ -1,5 +1,6 @@
 """When to read a device's sensors, and what each reading means. It has no thread of its own."""
 
+import math
 from collections import deque
 from collections.abc import Callable
 from statistics import median
@@ -19,6 +20,17 @@ _RETRY_S = 0.1
 _LEAST_LEAD_S = 0.004
 _MOST_SKIPS = 2
 _MOST_PLAUSIBLE_W = 2000.0  # tells a CPU counter's wrap from its reset
+_PEAK_OVER_LIMIT = 2.0  # a limit holds only on average
+_LEAST_OF_LIMIT = 0.002  # an idle GPU draws five times that, or more
+
+
+def possible_power_w(device: Device) -> tuple[float, float]:
+    """The least and the most that a sensor of this device can truly show."""
+    if device.vendor == "replay":
+        return 0.0, math.inf
+    limit_w = device.greatest_limit_w
+    least_w = max(_LEAST_OF_LIMIT * (limit_w or 0), 1.0) if device.is_gpu else 0.0
+    return least_w, _PEAK_OVER_LIMIT * (limit_w or _MOST_PLAUSIBLE_W)
 
 
 class Step(NamedTuple):
@@ -33,6 +45,7 @@ class Sensor:
         self.due_s = 0.0
         self.failure: str | None = None  # of the latest reading
         self._device = device
+        self._least_w, self._most_w = possible_power_w(device)
         self._clock = clock
 
     def _read(self, read: Callable[[], float]) -> float | None:
@@ -68,6 +81,8 @@ class CounterSensor(Sensor):
         self._skips = 0
         self._gain_j = 0.0
         self._fault: str | None = None
+        self._was_faulty = False
+        self.lasting_fault: str | None = None  # while one step after another cannot be true
 
     def poll(self) -> Step | None:
         started_s = self._clock()
@@ -107,10 +122,18 @@ class CounterSensor(Sensor):
             unwrapped_j = change_j + range_j
             if 0 <= unwrapped_j <= min(range_j / 2, _MOST_PLAUSIBLE_W * (elapsed_s + STALLED_S)):
                 change_j = unwrapped_j
+        # The step before may have been seen late, or this one.
+        doubt_s = 2 * median(self._periods_s) + _RETRY_S if self._periods_s else STALLED_S
         if change_j < 0:
-            self._fault = "The energy counter ran backwards, or wrapped at an unknown value."
+            fault = "The energy counter ran backwards, or wrapped at an unknown value."
+        elif change_j > self._most_w * (elapsed_s + doubt_s):
+            fault = "The energy counter rose by more than the device can draw."
+        elif change_j < self._least_w * min(elapsed_s / 2, _RETRY_S / 2):
+            fault = "The energy counter rose by less than an idle GPU draws."
         else:
-            self._gain_j += change_j
+            self._gain_j, fault = self._gain_j + change_j, None
+        self._fault = fault or self._fault
+        self.lasting_fault, self._was_faulty = fault if self._was_faulty else None, bool(fault)
 
     def _schedule(
         self, started_s: float, ended_s: float, previous_read_s: float, slept: bool
@@ -156,7 +179,7 @@ class PowerSensor(Sensor):
 
     def poll(self) -> Trapezoid | None:
         now_s, failure = self._clock(), self.failure
-        if (power_w := self._read(self._device.power_w)) is None:
+        if (power_w := self._read(self._possible_power_w)) is None:
             return None
         fault = None
         if failure and now_s - self._read_s > STALLED_S:
@@ -164,3 +187,9 @@ class PowerSensor(Sensor):
         before_w = power_w if self._power_w is None else self._power_w
         self._read_s, self._power_w, self.due_s = now_s, power_w, now_s + POLL_S
         return Trapezoid(now_s, before_w, power_w, fault)
+
+    def _possible_power_w(self) -> float:
+        power_w = self._device.power_w()
+        if power_w and not self._least_w <= power_w <= self._most_w:
+            raise DeviceError(f"its power sensor reads {power_w:.3g} W, which cannot be true")
+        return power_w

@@ -44,6 +44,8 @@ def call(function: str, *arguments: object) -> Any:
         raise _translated(error) from None
     except amdsmi.AmdSmiException as error:
         raise DeviceError(" ".join(str(error).split())) from None
+    except UnicodeDecodeError:
+        raise DeviceError("the driver's answer is not text") from None
 
 
 def _translated(error: Any) -> DeviceError:

@@ -53,6 +53,8 @@ def call(function: str, *arguments: object) -> Any:
         status = error.value
     except pynvml.NVMLLibraryMismatchError:
         status = pynvml.NVML_ERROR_FUNCTION_NOT_FOUND
+    except UnicodeDecodeError:  # as from driver 555 under WSL
+        raise DeviceError("the driver's answer is not text") from None
     return check(status)
 
 

@@ -17,13 +17,16 @@ START_VERSION_1 = """{"format":"synergy-ml job start","version":1,
 
 class Counter(Device):
     id, joules = "GPU-1", 20.0
+    vendor = "nvidia"
 
     def energy_j(self):
         return self.joules
 
 
-@pytest.mark.parametrize(("end_j", "used_j"), [(6020.0, 6000.0), (5.0, None), (35.0, None)])
-def test_a_counter_that_was_reset_during_a_job_gives_no_energy(
+@pytest.mark.parametrize(
+    ("end_j", "used_j"), [(6020.0, 6000.0), (5.0, None), (35.0, None), (1e6, None)]
+)
+def test_a_counter_that_was_reset_or_leapt_during_a_job_gives_no_energy(
     tmp_path, monkeypatch, end_j, used_j
 ):
     folder, job, gpu, lines = StateFolder(tmp_path), Job(7, 1000, "a", (0,)), Counter(), []
@@ -44,6 +47,6 @@ def test_a_grant_and_a_start_of_version_1_are_read(tmp_path):
     (folder.grants / "7.json").write_text(GRANT_VERSION_1)
     (tmp_path / "start-7.json").write_text(START_VERSION_1.replace("NOW", str(time.monotonic())))
     gpu = Counter()
-    gpu.joules = 6020.0
+    gpu.joules = 620.0
     assert Grants(folder.grants).current() == [Grant(7, 1000, 5, ("GPU-1",))]
-    assert "6000 J" in accounting.end(folder, Job(7, 1000, "a", (0,)), [gpu], None, granted=True)
+    assert "600 J" in accounting.end(folder, Job(7, 1000, "a", (0,)), [gpu], None, granted=True)

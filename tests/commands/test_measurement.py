@@ -77,12 +77,12 @@ def test_a_gpu_that_vanishes_makes_the_total_unknown(standin):
     assert block.devices[1].energy_j > 0
 
 
-def test_a_counter_that_runs_backwards_is_unknown(standin):
+def test_a_counter_that_runs_backwards_gives_way_to_power(standin):
     with measure(device=0) as block:
         time.sleep(0.15)
         standin.gpus[0].counter_offset_j = 0
         time.sleep(0.15)
-    assert block.energy_j is None
+    assert block.method == "power"
     assert "backwards" in block.notes[0]
 
 

@@ -11,6 +11,7 @@ class SimulatedGpu(Device):
     """Like an H200: the counter steps every 100 ms, and reading it takes 3 ms."""
 
     id = name = vendor = "simulated"
+    greatest_limit_w, counter_scale = 700, 1.0
 
     def __init__(self, power_w=300.0, step_s=0.1, read_s=0.003):
         self.now_s = 1000.037
@@ -31,7 +32,8 @@ class SimulatedGpu(Device):
     def energy_j(self):
         if self.counter_error:
             raise self.counter_error
-        total_j = self.true_j(self.now_s // self.step_s * self.step_s) + self.offset_j
+        total_j = self.true_j(self.now_s // self.step_s * self.step_s)
+        total_j = total_j * self.counter_scale + self.offset_j
         self.now_s += self.read_s + self.wait_for_lock_s()
         self.reads += 1
         return total_j % self.counter_range_j if self.counter_range_j else total_j

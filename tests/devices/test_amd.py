@@ -2,7 +2,10 @@ import time
 
 import pytest
 
+from synergy_ml.cluster import accounting
+from synergy_ml.cluster.slurm import Job
 from synergy_ml.commands.measurement import measure
+from synergy_ml.commands.ranks import hide_other_gpus
 from synergy_ml.core.settings import Setting
 from synergy_ml.devices.device import Status
 from synergy_ml.devices.discovery import discover, find_gpu
@@ -12,6 +15,7 @@ from synergy_ml.keeper.errors import DeviceError, NoPermissionError
 from synergy_ml.keeper.journal import Journal
 from synergy_ml.keeper.lending import Lender
 from synergy_ml.keeper.peers import Peer
+from synergy_ml.keeper.state import StateFolder
 from tests.standin import amd_smi
 from tests.standin.amd_smi import MEM, SYS
 
@@ -52,6 +56,33 @@ def test_the_silent_die_of_an_mi250_is_unknown_and_not_zero(gpus):
     assert block.energy_j == first.energy_j > 0
     assert "both" in first.notes[0]
     assert (second.energy_j, second.in_total) == (None, False)
+
+
+@pytest.mark.parametrize(("visible", "is_known"), [("0,1", True), ("1", False)])
+def test_a_jobs_energy_counts_an_mi250_once(gpus, tmp_path, monkeypatch, visible, is_known):
+    gpus[0].name = gpus[1].name = "Instinct MI250X"
+    gpus[0].power_w, gpus[0].has_counter = 0, False
+    monkeypatch.setenv("ROCR_VISIBLE_DEVICES", visible)
+    folder, job, dies = StateFolder(tmp_path), Job(7, 1000, "a", (0, 1)), discover().gpus
+    accounting.begin(folder, job, dies)
+    time.sleep(0.05)
+    assert ("J (measured)" in accounting.end(folder, job, dies, None, granted=False)) == is_known
+
+
+def test_a_name_that_is_not_text_stops_nothing(gpus):
+    gpus[0].name = "\udcf8"
+    assert find_gpu(gpus[0].id).name == "AMD GPU"
+
+
+def test_hip_follows_cudas_list_where_it_has_none(gpus, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
+    assert [gpu.id for gpu in discover().gpus] == [gpus[0].id]
+    hide_other_gpus()
+    assert [gpu.id for gpu in discover().gpus] == [gpus[0].id]
+    monkeypatch.setenv("HIP_VISIBLE_DEVICES", "0")
+    assert [gpu.id for gpu in discover().gpus] == [gpus[1].id]
+    monkeypatch.setenv("HIP_VISIBLE_DEVICES", "")
+    assert not discover().gpus
 
 
 def test_rocr_and_hip_lists_are_understood(gpus, monkeypatch):

@@ -128,28 +128,79 @@ def test_a_sensor_that_reads_zero_is_unknown():
     assert gpu.measured(gpu.run(1)).notes[0] == "The sensor reads zero."
 
 
-def test_a_large_gap_between_counter_and_power_is_flagged(gpu):
-    assert not gpu.measured(gpu.run(3)).notes
+@pytest.mark.parametrize("window_s", [0.5, 3])
+def test_a_large_gap_between_counter_and_power_is_flagged(gpu, window_s):
+    assert not gpu.measured(gpu.run(window_s)).notes
     gpu.power_scale = 0.7
-    gpu.run(0.3)
-    energy = gpu.measured(gpu.run(3))
+    gpu.run(1.3)
+    energy = gpu.measured(gpu.run(window_s))
     assert (energy.method, energy.mean_power_w) == ("counter", pytest.approx(300, rel=0.01))
     assert "disagree" in energy.notes[0]
-    assert energy.uncertainty_j == pytest.approx(270, rel=0.03)
+    assert energy.uncertainty_j == pytest.approx(90 * window_s, rel=0.03)
 
 
-@pytest.mark.parametrize("range_j", [None, 1e6])
-def test_a_counter_that_runs_backwards_spoils_only_that_interval(gpu, range_j):
+@pytest.mark.parametrize("window_s", [0.3, 1, 30])
+@pytest.mark.parametrize("scale", [0.001, 0.05, 1000])
+def test_a_counter_in_a_wrong_unit_gives_way_to_power(scale, window_s):
+    gpu = SimulatedGpu()
+    gpu.counter_scale = scale
+    gpu.run(0.15)
+    energy = gpu.measured(gpu.run(window_s))
+    assert (energy.method, energy.mean_power_w) == ("power", pytest.approx(300))
+    assert "Power was integrated in its place" in energy.notes[0]
+
+
+@pytest.mark.parametrize("scale", [0.001, 1000])
+def test_an_impossible_sensor_with_no_other_beside_it_is_unknown(scale):
+    counting, reading = SimulatedGpu(), SimulatedGpu().without_counter()
+    counting.counter_scale, counting.power_error = scale, DeviceError("it has none")
+    reading.power_scale = scale
+    for gpu, words in ((counting, "counter rose by"), (reading, "cannot be true")):
+        gpu.run(0.3)
+        energy = gpu.measured(gpu.run(1))
+        assert energy.energy_j is None
+        assert words in energy.notes[0]
+
+
+@pytest.mark.parametrize("scale", [0.001, 1000])
+def test_an_impossible_power_reading_does_not_discredit_the_counter(scale):
+    gpu = SimulatedGpu()
+    gpu.power_scale = scale
+    gpu.run(1)
+    energy = gpu.measured(gpu.run(3))
+    assert (energy.method, energy.notes) == ("counter", ())
+
+
+@pytest.mark.parametrize("window_s", [0.15, 0.3, 0.7, 1.5, 2.5])
+@pytest.mark.parametrize(("outside_w", "inside_w"), [(20.0, 700.0), (700.0, 20.0)])
+def test_a_power_reading_that_lags_is_no_disagreement(window_s, outside_w, inside_w):
+    gpu = SimulatedGpu(outside_w)
+    gpu.power_w = lambda: gpu.true_j(step_s := gpu.now_s // 0.1 * 0.1) - gpu.true_j(step_s - 1)
+    gpu.run(2)
+    gpu.draw(inside_w)
+    span = gpu.run(window_s)
+    gpu.draw(outside_w)
+    gpu.run(0.1)
+    energy = gpu.history.energy(*span)
+    assert (energy.method, energy.notes) == ("counter", ())
+
+
+@pytest.mark.parametrize(
+    ("range_j", "jump_j", "words"),
+    [(None, -5000, "backwards"), (1e6, -5000, "backwards"), (None, 4e4, "more than")],
+)
+def test_a_counter_that_jumps_gives_way_to_power_only_in_that_interval(gpu, range_j, jump_j, words):
     gpu.counter_range_j = range_j
     before = gpu.run(1)
     gpu.run(0.5)
-    gpu.offset_j -= 5000
+    gpu.offset_j += jump_j
     gpu.run(0.5)
     after = gpu.run(1)
     whole = gpu.measured((before[0], after[1]))
-    assert whole.energy_j is None
-    assert "backwards" in whole.notes[0]
+    assert (whole.method, whole.mean_power_w) == ("power", pytest.approx(300))
+    assert words in whole.notes[0]
     for span in (before, after):
+        assert gpu.measured(span).method == "counter"
         assert gpu.measured(span).mean_power_w == pytest.approx(300, rel=0.01)
 
 

@@ -1,12 +1,15 @@
+import subprocess
+import sys
 import time
 
 import pytest
 
 from synergy_ml.base.errors import InputError, SynergyWarning
+from synergy_ml.commands.measurement import measure
 from synergy_ml.core.settings import Setting
 from synergy_ml.devices.device import Status
 from synergy_ml.devices.discovery import discover, find_devices, find_gpu
-from synergy_ml.keeper.errors import DeviceError, UnsupportedError
+from synergy_ml.keeper.errors import PERMISSION_REMEDY, DeviceError, UnsupportedError
 from tests.standin import nvml
 
 
@@ -27,6 +30,38 @@ def test_a_gpu_tells_its_facts(standin):
     with gpu.watch_dram() as dram:
         time.sleep(0.001)
     assert dram.share == 0.5
+
+
+def test_a_name_that_is_not_text_stops_nothing(standin):
+    standin.gpus[0].name = standin.gpus[1].name = b"\xf8\x95\xa0"
+    assert [gpu.name for gpu in discover().gpus] == ["NVIDIA GPU"] * 2
+
+
+def test_a_counter_that_reads_far_too_little_is_not_believed(standin):
+    standin.gpus[0].counter_scale = 0.001
+    with measure(device=0) as block:
+        time.sleep(0.3)
+    assert (block.method, block.devices[0].mean_power_w) == ("power", pytest.approx(300))
+    assert "less than an idle GPU" in block.notes[0]
+
+
+def test_the_newest_reasons_for_throttling_are_named(standin):
+    standin.gpus[0].further_reasons = 0x600
+    assert find_gpu().status().throttling == ("board limit", "reliability")
+
+
+def test_hopper_offers_only_the_memory_clock_that_it_has(standin):
+    standin.gpus[0].architecture = standin.gpus[1].architecture = nvml.HOPPER
+    standin.gpus[1].locked_mem_mhz = 810  # by a deferred lock, before the driver was loaded
+    usual, lowered = (gpu.clocks() for gpu in discover().gpus)
+    assert (usual.memory_clocks_mhz, usual.default) == ([1215], Setting(1410, 1215))
+    assert (lowered.memory_clocks_mhz, lowered.default) == ([810], Setting(1410, 810))
+
+
+def test_root_of_a_rootless_container_has_no_permission(standin):
+    code = "from synergy_ml.devices.discovery import find_gpu; print(find_gpu().clock_refusal())"
+    command = ["unshare", "--map-root-user", sys.executable, "-c", code]
+    assert PERMISSION_REMEDY in subprocess.check_output(command, text=True)
 
 
 def test_an_old_driver_gives_what_it_has(old_standin):

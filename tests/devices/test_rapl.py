@@ -1,11 +1,13 @@
 import threading
 import time
+from itertools import count
 from pathlib import Path
 
 import pytest
 
 from synergy_ml.commands.measurement import measure
 from synergy_ml.devices.discovery import discover
+from synergy_ml.devices.rapl import RaplZone
 
 RANGE_UJ = 262_143_328_850
 
@@ -90,3 +92,19 @@ def test_a_counter_that_holds_no_number_is_unknown(zones):
         pass
     assert block.energy_j is None
     assert "holds no number" in block.notes[0]
+
+
+def test_dies_that_mirror_one_counter_count_once_and_others_add_up(zones):
+    for number, name in enumerate(["0-die-0", "0-die-1", "1-die-0", "1-die-1"]):
+        last = zones(f"intel-rapl:{number}", f"package-{name}")
+    write_counter(last, RANGE_UJ - 20e6 + 61)
+    ids = [cpu.id.removeprefix("cpu-package-") for cpu in discover().cpus]
+    assert ids == ["0-die-0", "1-die-0", "1-die-1"]
+
+
+def test_a_mirror_is_found_while_its_counter_runs(zones, monkeypatch):
+    for number in range(2):
+        zones(f"intel-rapl:{number}", f"package-0-die-{number}")
+    joules = count(5)
+    monkeypatch.setattr(RaplZone, "energy_j", lambda _: next(joules))
+    assert [cpu.id for cpu in discover().cpus] == ["cpu-package-0-die-0"]

@@ -61,7 +61,7 @@ class _Answers:
         uuid.value = gpu.id.encode()
 
     def get_gpu_asic_info(self, gpu, info):
-        info.market_name = gpu.name.encode()
+        info.market_name = gpu.name.encode(errors="surrogateescape")
 
     def get_gpu_enumeration_info(self, gpu, info):
         info.hsa_id, info.hip_uuid = gpu.hsa_id, f"GPU-{gpu.number}e5f00112233aabb".encode()

@@ -8,6 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -15,7 +16,7 @@
 
 enum { OK, INVALID = 2, UNSUPPORTED = 3, NO_PERMISSION = 4 };
 enum { NOT_FOUND = 6, TOO_SMALL = 7, NO_DRIVER = 9 };
-enum { GPUS = 8 };
+enum { GPUS = 8, HOPPER = 9 };
 
 typedef struct { int64_t count; double virtual_s; Gpu gpus[GPUS]; } State;
 
@@ -141,7 +142,7 @@ int nvmlDeviceGetTotalEnergyConsumption(Gpu *gpu, uint64_t *millijoules) {
     CHECK(gpu, COUNTER);
     standin_advance(gpu);
     gpu->counter_reads++;
-    *millijoules = (gpu->shown_j + gpu->counter_offset_j) * 1000;
+    *millijoules = (gpu->shown_j * gpu->counter_scale + gpu->counter_offset_j) * 1000;
     if (gpu->read_s) usleep(gpu->read_s * 1e6);
     return OK;
 }
@@ -195,7 +196,7 @@ int nvmlDeviceGetCurrentClocksThrottleReasons(Gpu *gpu, uint64_t *reasons) {
     CHECK(gpu, ANY);
     standin_advance(gpu);
     *reasons = (is_loaded(gpu) ? 0 : 1) | (asked_mhz(gpu) ? 2 : 0)
-               | (core_mhz(gpu) < wanted_mhz(gpu) ? 4 : 0);
+               | (core_mhz(gpu) < wanted_mhz(gpu) ? 4 : 0) | gpu->further_reasons;
     return OK;
 }
 
@@ -249,6 +250,12 @@ int nvmlDeviceSetAPIRestriction(Gpu *gpu, unsigned api, unsigned restricted) {
     return OK;
 }
 
+/* The driver asks the host's user namespace, whose inode has a fixed number. */
+static int is_hosts_root(void) {
+    struct stat namespace;
+    return !geteuid() && (stat("/proc/self/ns/user", &namespace) || namespace.st_ino == 0xEFFFFFFD);
+}
+
 /* Every attempt is logged, also one that fails. The delay gives a kill its chance. */
 static int attempt(Gpu *gpu, int call, unsigned core, unsigned memory) {
     standin_advance(gpu);
@@ -258,7 +265,7 @@ static int attempt(Gpu *gpu, int call, unsigned core, unsigned memory) {
     if (gpu->write_s) usleep(gpu->write_s * 1e6);
     CHECK(gpu, call);
     int is_open = gpu->application_clocks_open && (call == SET_APPLICATION || call == RESET_APPLICATION);
-    if (gpu->needs_root && geteuid() && !is_open) return NO_PERMISSION;
+    if (gpu->needs_root && !is_hosts_root() && !is_open) return NO_PERMISSION;
     if (call == SET_LIMIT && (core < gpu->least_limit_w || core > gpu->greatest_limit_w))
         return INVALID;
     if (call != SET_LIMIT && core && (core < gpu->lowest_mhz || core > gpu->highest_mhz))
@@ -301,7 +308,14 @@ int nvmlDeviceResetGpuLockedClocks(Gpu *gpu) {
     return status;
 }
 
+int nvmlDeviceGetArchitecture(Gpu *gpu, unsigned *architecture) {
+    CHECK(gpu, ANY);
+    *architecture = gpu->architecture;
+    return OK;
+}
+
 int nvmlDeviceSetMemoryLockedClocks(Gpu *gpu, unsigned least, unsigned most) {
+    if (gpu->architecture == HOPPER) return UNSUPPORTED;
     int status = least == most ? attempt(gpu, SET_MEMORY, 0, most) : INVALID;
     if (!status) gpu->locked_mem_mhz = most;
     return status;

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 NOT_SUPPORTED, NO_PERMISSION, GPU_IS_LOST, DEPRECATED, NOT_READY, UNKNOWN = 3, 4, 15, 26, 27, 999
+AMPERE, HOPPER = 7, 9
 
 SETS = ("set_core", "set_memory", "set_application", "set_limit")
 RESETS = ("reset_core", "reset_memory", "reset_application")
@@ -55,6 +56,8 @@ class Gpu(ctypes.Structure):
         *_fields(c_double, "utilization_period_s switched_s work_left_s busy_s dram_s"),
         *_fields(c_double, "untouched_s untouched_j shown_busy shown_dram"),
         *_fields(c_double, "period_busy_s period_dram_s worked_s"),
+        *_fields(c_int64, "architecture further_reasons"),
+        ("counter_scale", c_double),
     )
 
     @property
@@ -163,7 +166,7 @@ class StandIn:
             1e6,
         )
         gpu.limit_w, gpu.least_limit_w, gpu.greatest_limit_w = 700, 100, 700
-        gpu.utilization_period_s = 1 / 6
+        gpu.utilization_period_s, gpu.architecture, gpu.counter_scale = 1 / 6, AMPERE, 1
         self.gpus.append(gpu)
         self._state.count = len(self.gpus)
         return gpu
