@@ -100,7 +100,8 @@ class History:
         elif sensor.lasting_fault:
             result = unknown(end_s - start_s, sensor.lasting_fault)
         if result and result.energy_j is None and by_power and by_power.energy_j:
-            result, note = None, f"{result.notes[0]} Power was integrated in its place."
+            note = f"{result.notes[0]} Power was integrated in its place."
+            result = None
         if by_power and (not result or (result.method, by_power.method) == ("estimate", "power")):
             result = replace(by_power, notes=(*by_power.notes, note))
         if not result:
