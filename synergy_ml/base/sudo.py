@@ -52,11 +52,12 @@ def callers_rights(path: Path) -> Iterator[None]:
         libc.setfsgid(earlier_gid)
 
 
-def give_to_caller(descriptor: int) -> None:
-    """A file that root has just made."""
-    if (caller := sudo_caller()) and os.fstat(descriptor).st_uid == 0:
+def give_to_caller(made: int | Path) -> None:
+    """An open file, or a temporary folder, that root has just made. Read in that folder only with
+    `callers_rights`."""
+    if (caller := sudo_caller()) and os.stat(made).st_uid == 0:  # noqa: PTH116 (or a descriptor)
         with suppress(PermissionError):  # some file systems have no owners
-            os.fchown(descriptor, caller.uid, caller.gid)
+            os.chown(made, caller.uid, caller.gid)
 
 
 def open_to_caller(socket_path: Path) -> None:

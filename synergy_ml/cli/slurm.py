@@ -1,19 +1,21 @@
 """`synergy-ml slurm`: what an administrator installs, and what slurmd and systemd then run."""
 
-import math
 import os
-import re
 import socket
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from synergy_ml.base.errors import InputError
 from synergy_ml.cli._output import JsonFlag, print_json, print_text
-
-if TYPE_CHECKING:
-    from synergy_ml.keeper.limits import Limits
+from synergy_ml.cli._site_options import (
+    CoreRange,
+    Dwell,
+    MemRange,
+    OnlyLever,
+    PowerRange,
+    parse_limits,
+)
 
 app = typer.Typer(
     help="Lend GPU clocks to a cluster's jobs, without giving users root.",
@@ -21,16 +23,6 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-_CoreRange = Annotated[
-    str | None, typer.Option(metavar="LOW-HIGH", help="The core clocks that jobs may set, in MHz.")
-]
-_MemRange = Annotated[
-    str | None, typer.Option(metavar="LOW-HIGH", help="The memory clocks that jobs may set.")
-]
-_Dwell = Annotated[
-    float | None,
-    typer.Option(metavar="SECONDS", help="The least time between a GPU's switches. Default: 0.1."),
-]
 _ApplicationClocks = Annotated[
     bool,
     typer.Option(
@@ -45,9 +37,11 @@ _EnergyDir = Annotated[
 
 @app.command()
 def setup(
-    core_range: _CoreRange = None,
-    mem_range: _MemRange = None,
-    dwell: _Dwell = None,
+    core_range: CoreRange = None,
+    mem_range: MemRange = None,
+    power_range: PowerRange = None,
+    lever: OnlyLever = None,
+    dwell: Dwell = None,
     application_clocks: _ApplicationClocks = False,
     energy_dir: _EnergyDir = None,
     output: Annotated[
@@ -58,8 +52,9 @@ def setup(
     """Print the lines for slurm.conf and gres.conf, the two hooks, and the systemd unit."""
     from synergy_ml.cluster.setup import ENERGY_DIR, HOOK_DIR, UNIT_NAME, pieces, write_pieces
 
-    _limits(core_range, mem_range, dwell)
-    given = {"--core-range": core_range, "--mem-range": mem_range, "--dwell": dwell}
+    parse_limits(core_range, mem_range, power_range, lever, dwell)
+    ranges = {"--core-range": core_range, "--mem-range": mem_range, "--power-range": power_range}
+    given = {**ranges, "--lever": lever, "--dwell": dwell}
     all_pieces = pieces(
         [f"{flag}={value}" for flag, value in given.items() if value],
         ["--application-clocks"] if application_clocks else [],
@@ -98,7 +93,11 @@ def check(
 
 @app.command()
 def keeper(
-    core_range: _CoreRange = None, mem_range: _MemRange = None, dwell: _Dwell = None
+    core_range: CoreRange = None,
+    mem_range: MemRange = None,
+    power_range: PowerRange = None,
+    lever: OnlyLever = None,
+    dwell: Dwell = None,
 ) -> None:
     """Serve this node's clocks, as root. The log goes to standard error."""
     import logging
@@ -107,7 +106,8 @@ def keeper(
     from synergy_ml.keeper.state import StateFolder
 
     logging.basicConfig(level=logging.INFO, format="%(message)s")
-    serve(StateFolder.of_service(), _limits(core_range, mem_range, dwell))
+    limits = parse_limits(core_range, mem_range, power_range, lever, dwell)
+    serve(StateFolder.of_service(), limits)
 
 
 @app.command()
@@ -124,21 +124,3 @@ def epilog(energy_dir: _EnergyDir = None) -> None:
     from synergy_ml.cluster.slurmd import run_epilog
 
     raise typer.Exit(run_epilog(energy_dir))
-
-
-def _limits(core_range: str | None, mem_range: str | None, dwell_s: float | None) -> "Limits":
-    from synergy_ml.keeper.limits import LEAST_DWELL_S, Limits
-
-    if dwell_s is not None and not LEAST_DWELL_S <= dwell_s < math.inf:
-        raise InputError(f"--dwell {dwell_s} cannot be used. Give {LEAST_DWELL_S} seconds or more.")
-    core_mhz, mem_mhz = _range("--core-range", core_range), _range("--mem-range", mem_range)
-    return Limits(core_mhz=core_mhz, mem_mhz=mem_mhz, dwell_s=dwell_s or LEAST_DWELL_S)
-
-
-def _range(flag: str, text: str | None) -> tuple[int, int] | None:
-    if text is None:
-        return None
-    match = re.fullmatch(r"([0-9]{1,6})-([0-9]{1,6})", text)
-    if not match or int(match[1]) > int(match[2]):
-        raise InputError(f"{flag} {text!r} is not a range. Write LOW-HIGH in MHz: 600-1410.")
-    return int(match[1]), int(match[2])

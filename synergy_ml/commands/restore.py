@@ -7,9 +7,10 @@ from typing import Literal, NamedTuple
 from synergy_ml.base.errors import InputError
 from synergy_ml.devices.device import Device
 from synergy_ml.devices.discovery import find_devices
-from synergy_ml.keeper.controls import KNOBS, read_only
+from synergy_ml.keeper.controls import read_only
 from synergy_ml.keeper.errors import PERMISSION_REMEDY, DeviceError, NoPermissionError
 from synergy_ml.keeper.journal import Journal
+from synergy_ml.keeper.knobs import KNOBS
 from synergy_ml.keeper.recovery import Recovery, recover, unlock
 from synergy_ml.keeper.state import StateFolder
 
@@ -29,7 +30,7 @@ def restore(names: Sequence[str]) -> list[Restoration]:
     folders = dict.fromkeys([StateFolder.of_user(), StateFolder.in_use()])
     own = [folder for folder in folders if os.geteuid() == 0 or not folder.is_service]
     if read_only():
-        ids = [pin.device_id for folder in own for pin in Journal(folder.journal).pins]
+        ids = [each.device_id for folder in own for each in Journal(folder.journal).entries]
         ids += [gpu.id for gpu in named]
         detail = "would be unlocked, but SYNERGY_READ_ONLY is set."
         return [Restoration(device_id, "read-only", detail) for device_id in dict.fromkeys(ids)]

@@ -5,22 +5,28 @@ import warnings
 from collections import deque
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import cached_property
 from statistics import median
 from typing import Literal, Self
 
 from synergy_ml.base.errors import SynergyWarning
 from synergy_ml.core.settings import Setting
-from synergy_ml.devices.device import Device, Status, misses_clock
+from synergy_ml.devices.device import Device, Status, misses_clock, optional
 from synergy_ml.keeper.client import KeeperClient
-from synergy_ml.keeper.controls import read_only
+from synergy_ml.keeper.controls import open_controls, read, read_only
 from synergy_ml.keeper.errors import (
     PERMISSION_REMEDY,
     BusyError,
     DeviceError,
     NoPermissionError,
     NotGrantedError,
+    UnsupportedError,
 )
-from synergy_ml.keeper.limits import LEAST_DWELL_S, site_limits
+from synergy_ml.keeper.knobs import POWER_LIMIT, Controls
+from synergy_ml.keeper.lending import in_words
+from synergy_ml.keeper.limits import LEAST_DWELL_S, PowerLimits, site_limits
+from synergy_ml.keeper.recovery import readable_journal
+from synergy_ml.keeper.switching import power_limits
 
 # throttled: the device ran below the setting. ignored: above it, or at another memory clock.
 Verdict = Literal["held", "throttled", "ignored"]
@@ -41,6 +47,7 @@ class Change:
     start_s: float = 0.0  # the device took the setting between these two moments
     end_s: float = 0.0
     was_seen: bool = False  # otherwise `end_s` is what switches usually take
+    is_unsupported: bool = False  # the GPU or the site lacks this lever; the other may work
 
     @property
     def applied(self) -> bool:
@@ -64,6 +71,29 @@ class Actuator:
     def __exit__(self, *_: object) -> None:
         self.release()
 
+    @cached_property
+    def power_limits(self) -> PowerLimits | None:
+        """Those that the board and the site allow. None where it has none. Only reads."""
+        try:
+            return site_limits().narrow_power(power_limits(self._controls, readable_journal()))
+        except DeviceError:
+            return None
+
+    @cached_property
+    def lock_refusal(self) -> str | None:
+        """Why its clocks cannot be set even by root, where that shows without writing."""
+        if (site := site_limits()).lever == "power-limit":
+            return site.rule
+        try:
+            self.device.clocks()
+            return self._controls.lock_refusal()
+        except DeviceError as error:
+            return str(error)
+
+    @cached_property
+    def _controls(self) -> Controls:
+        return open_controls(self.device.vendor, self.device.id)
+
     def request_clock(self, core_mhz: int, mem_mhz: int | None = None) -> Change:
         """The nearest setting that is allowed. Otherwise as `request`."""
         try:
@@ -76,17 +106,24 @@ class Actuator:
     def request(self, setting: Setting | None, *, waits: bool = True) -> Change:
         """Returns once the device has taken it. None is untouched, which never has to wait.
 
+        A power limit becomes the nearest that is allowed, and `adjustment` then says so.
         Raises BusyError if another program holds the device. Any other failure is a refusal.
         """
         if not (setting or self.setting):
             return Change(None)
+        if setting and setting.power_limit_w and (allowed := self.power_limits):
+            limit_w = setting.power_limit_w
+            if adjustment := allowed.adjustment(limit_w):
+                nearest = replace(setting, power_limit_w=allowed.nearest(limit_w))
+                return replace(self.request(nearest, waits=waits), adjustment=adjustment)
         try:
             wait_s, start_s = self._write(setting, waits)
         except BusyError as error:
             message = f"{self.device.id}: {error}. Wait for it to end, or choose another GPU."
             raise BusyError(message) from None
         except DeviceError as error:
-            return Change(setting, _refusal(setting, error))
+            lacks = isinstance(error, UnsupportedError)
+            return Change(setting, _refusal(setting, error), is_unsupported=lacks)
         if wait_s:
             return Change(setting, wait_s=wait_s)
         earlier, self.setting = self.setting, setting
@@ -99,7 +136,8 @@ class Actuator:
         setting = self.setting
         if not setting or status.idle:
             return "held"
-        if status.mem_mhz and misses_clock(status.mem_mhz, setting.mem_mhz):
+        mem_mhz = setting.mem_mhz if setting.core_mhz else self._lowered_mem_mhz(setting)
+        if status.mem_mhz and mem_mhz and misses_clock(status.mem_mhz, mem_mhz):
             return "ignored"
         if status.core_mhz and setting.core_mhz and misses_clock(status.core_mhz, setting.core_mhz):
             below = "held" if setting.power_limit_w else "throttled"
@@ -113,6 +151,11 @@ class Actuator:
     def _write(self, setting: Setting | None, waits: bool) -> tuple[float, float]:
         """How long to wait before asking again, or 0; and when the write began."""
         raise NotImplementedError
+
+    def _lowered_mem_mhz(self, setting: Setting) -> int | None:
+        """Under load, memory runs at its default unasked."""
+        clocks = optional(self.device.clocks)
+        return setting.mem_mhz if clocks and setting.mem_mhz != clocks.default.mem_mhz else None
 
     def _now_s(self) -> float:
         return time.monotonic()
@@ -153,6 +196,15 @@ class KeeperActuator(Actuator):
         self.dwell_s = site_limits().dwell_s
         self._keeper = KeeperClient()
 
+    def held(self, status: Status) -> Verdict:
+        """A power limit can be read back, and another tool may have changed it."""
+        limit_w = self.setting.power_limit_w if self.setting else 0
+        if limit_w and (present := optional(read, self._controls, POWER_LIMIT)):
+            excess_w = present[0] / self._controls.units_per_watt - limit_w
+            if abs(excess_w) > 1:
+                return "ignored" if excess_w > 0 else "throttled"
+        return super().held(status)
+
     def release(self) -> None:
         self.setting = None
         try:
@@ -160,19 +212,22 @@ class KeeperActuator(Actuator):
         except DeviceError as error:
             failures = {self.device.id: str(error)}
         for device_id, cause in failures.items():
-            message = f"The clocks of {device_id} were not restored: {cause}."
-            warnings.warn(f"{message} Run `synergy-ml restore`.", SynergyWarning, stacklevel=2)
+            message = f"The settings of {device_id} were not restored: {cause}."
+            remedy = "A running keeper keeps trying; `synergy-ml restore` tries at once."
+            warnings.warn(f"{message} {remedy}", SynergyWarning, stacklevel=2)
 
     def _write(self, setting: Setting | None, waits: bool) -> tuple[float, float]:
         device = self.device
         if setting is None:
             return 0.0, self._keeper.reset(device.id)
-        # Under load, memory runs at its default unasked.
-        mem_mhz = None if setting.mem_mhz == device.clocks().default.mem_mhz else setting.mem_mhz
-        return self._keeper.set(device.vendor, device.id, setting.core_mhz, mem_mhz, waits=waits)
+        wish = setting.core_mhz, self._lowered_mem_mhz(setting), setting.power_limit_w
+        parts = (part or None for part in wish)
+        return self._keeper.set(device.vendor, device.id, *parts, waits=waits)
 
 
 class ReplayActuator(Actuator):
+    lock_refusal = None
+
     def _write(self, setting: Setting | None, waits: bool) -> tuple[float, float]:
         self.device.move_to(setting or self.device.clocks().default)  # type: ignore[attr-defined]
         return 0.0, self._now_s()
@@ -186,7 +241,7 @@ class ReadOnlyActuator(Actuator):
         self.refusal = refusal
 
     def request(self, setting: Setting | None, *, waits: bool = True) -> Change:
-        unwritten = f"{self.refusal} {setting} MHz was not written."
+        unwritten = f"{self.refusal} {in_words(setting)} was not written."
         return Change(setting, unwritten if setting else None)
 
 
@@ -218,4 +273,4 @@ def _refusal(setting: Setting | None, error: DeviceError) -> str:
         return f"No permission. {error}."
     if isinstance(error, NoPermissionError):
         return f"No permission. {PERMISSION_REMEDY}"
-    return f"Setting {setting} MHz failed: {error}." if setting else f"Restoring failed: {error}."
+    return f"{f'Setting {in_words(setting)}' if setting else 'Restoring'} failed: {error}."

@@ -31,7 +31,7 @@ class AmdGpu(Device):
 
     def __init__(self, handle: object) -> None:
         self._handle = handle
-        self.id = call("amdsmi_get_gpu_device_uuid", handle)
+        self.id = amd_smi.device_id(handle)
         self.name = self._ask("amdsmi_get_gpu_asic_info").get("market_name", "AMD GPU")
         self.pci_address = optional(call, "amdsmi_get_gpu_device_bdf", handle)
         self.has_two_dies = bool(re.search("MI250|MI200", self.name))

@@ -21,6 +21,7 @@ def _keep(folder: StateFolder) -> None:
         Path(address).unlink(missing_ok=True)
         listener.bind(address)
         listener.listen(socket.SOMAXCONN)
+        is_mine = folder.watch()
         # The starter waits for this process to exit. The keeper lives on as an orphan, out of
         # reach of whatever kills the starter's process tree.
         if os.fork():
@@ -29,9 +30,10 @@ def _keep(folder: StateFolder) -> None:
         server.stop_on_signals()
         try:
             lender.mend()  # after the fork, which a vendor's library may not survive
-            server.serve(_IDLE_S)
+            server.serve(_IDLE_S, is_mine)
         finally:
-            Path(address).unlink(missing_ok=True)
+            if is_mine():
+                Path(address).unlink(missing_ok=True)
 
 
 def main() -> None:

@@ -1,16 +1,16 @@
-"""AMD SMI: calls with their errors translated, and AMD's clock controls."""
+"""AMD SMI: calls with their errors translated."""
 
 import ctypes
 import io
-from contextlib import redirect_stdout
-from functools import cache, cached_property
+from contextlib import redirect_stdout, suppress
+from functools import cache
 from typing import Any
 
 from synergy_ml.core.settings import Setting
 from synergy_ml.keeper.clock_table import ClockTable
 from synergy_ml.keeper.errors import DeviceError, NoPermissionError, UnsupportedError
 
-_HZ_PER_MHZ = 1_000_000
+HZ_PER_MHZ = 1_000_000
 # Where the clock is continuous, the driver lists only its least, present and greatest value.
 _LEVELS_IF_CONTINUOUS = 3
 _CONTINUOUS_STEP_MHZ = 25
@@ -61,7 +61,21 @@ def list_handles() -> list[object]:
     return list(call("amdsmi_get_processor_handles"))
 
 
-def _levels_mhz(handle: object, clock: str) -> list[int]:
+def device_id(handle: object) -> str:
+    """Its UUID, and its PCI address too where another GPU has the same UUID."""
+    uuid: str = call("amdsmi_get_gpu_device_uuid", handle)
+    uuids = []
+    for each in list_handles():
+        with suppress(DeviceError):
+            uuids.append(call("amdsmi_get_gpu_device_uuid", each))
+    return f"{uuid}@{call('amdsmi_get_gpu_device_bdf', handle)}" if uuids.count(uuid) > 1 else uuid
+
+
+def is_continuous(listed_mhz: list[int]) -> bool:
+    return 1 < len(listed_mhz) <= _LEVELS_IF_CONTINUOUS
+
+
+def levels_mhz(handle: object, clock: str) -> list[int]:
     """Numbered as the driver does. The package's own function hides whether the first entry is
     deep sleep, which has no number."""
     amdsmi = library()
@@ -70,58 +84,16 @@ def _levels_mhz(handle: object, clock: str) -> list[int]:
     if status := bindings.amdsmi_get_clk_freq(handle, clock_type, ctypes.byref(levels)):
         raise _translated(amdsmi.AmdSmiLibraryException(status))
     first = int(getattr(levels, "has_deep_sleep", False))
-    return [round(hertz / _HZ_PER_MHZ) for hertz in levels.frequency[first : levels.num_supported]]
+    return [round(hertz / HZ_PER_MHZ) for hertz in levels.frequency[first : levels.num_supported]]
 
 
 def read_clock_table(handle: object) -> ClockTable:
     """There is no default clock: the baseline is automatic mode."""
-    cores_mhz, memories_mhz = _levels_mhz(handle, "SYS"), _levels_mhz(handle, "MEM")
-    if 1 < len(cores_mhz) <= _LEVELS_IF_CONTINUOUS:
+    cores_mhz, memories_mhz = levels_mhz(handle, "SYS"), levels_mhz(handle, "MEM")
+    if is_continuous(cores_mhz):
         # A cap must lie above the least clock.
         least_mhz, greatest_mhz = min(cores_mhz) + _CONTINUOUS_STEP_MHZ, max(cores_mhz)
         cores_mhz = [*range(least_mhz, greatest_mhz, _CONTINUOUS_STEP_MHZ), greatest_mhz]
     return ClockTable.of(
         Setting(core, mem) for core in cores_mhz for mem in memories_mhz if core and mem
     )
-
-
-class AmdControls:
-    """Allows one level, or caps a continuous clock. Level AUTO frees all, so there is one knob."""
-
-    def __init__(self, uuid: str) -> None:
-        self._has_moved_memory = False  # some GPUs list several memory clocks, yet set none
-        for handle in list_handles():
-            if call("amdsmi_get_gpu_device_uuid", handle) == uuid:
-                self._handle = handle
-                return
-        raise DeviceError("the driver knows no such GPU")
-
-    @cached_property
-    def clocks(self) -> ClockTable:
-        return read_clock_table(self._handle)
-
-    def ways(self, setting: Setting, *, with_memory: bool) -> list[tuple[str, ...]]:
-        return [("level",)]
-
-    def pin(self, knob: str, setting: Setting) -> None:
-        try:
-            if 1 < len(_levels_mhz(self._handle, "SYS")) <= _LEVELS_IF_CONTINUOUS:
-                call("amdsmi_set_gpu_clk_limit", self._handle, "sclk", "max", setting.core_mhz)
-            else:
-                self._allow_only("SYS", "sclk", setting.core_mhz)
-            if self._has_moved_memory or setting.mem_mhz != self.clocks.default.mem_mhz:
-                self._allow_only("MEM", "mclk", setting.mem_mhz)
-                self._has_moved_memory = True
-        except UnsupportedError as error:
-            # These calls switch to manual mode before they can fail, and that must be undone.
-            raise DeviceError(str(error)) from None
-
-    def unpin(self, knob: str) -> None:
-        call("amdsmi_set_gpu_perf_level", self._handle, library().AmdSmiDevPerfLevel.AUTO)
-        self._has_moved_memory = False
-
-    def _allow_only(self, clock: str, name: str, mhz: int) -> None:
-        levels_mhz = _levels_mhz(self._handle, clock)
-        if mhz not in levels_mhz:
-            raise DeviceError(f"the driver no longer lists {mhz} MHz")
-        call("amdsmi_set_clk_freq", self._handle, name, 1 << levels_mhz.index(mhz))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import select
 import socket
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from pathlib import Path
 
 from synergy_ml.base.launcher import local_job, own_rank
 from synergy_ml.keeper import protocol
+from synergy_ml.keeper.controls import takes_over
 from synergy_ml.keeper.errors import PERMISSION_REMEDY, DeviceError
 from synergy_ml.keeper.peers import Peer, root_uid
 from synergy_ml.keeper.protocol import Message
@@ -22,33 +24,58 @@ from synergy_ml.keeper.state import StateFolder
 _PATIENCE_S = 30.0
 _RESTART_S = 10.0
 _ATTEMPTS = 3
+_WATCH_S = 0.25
+_PAUSES_S = (0.0, 0.1, 0.2)  # a driver may fail for a moment
 
 
 class KeeperClient:
-    """The clocks that it sets last until `close`, or until this process ends in any way."""
+    """What it sets lasts until `close`, or until this process ends in any way.
+
+    A keeper that dies meanwhile is replaced at once, and told what the dead one had found.
+    """
 
     def __init__(self, folder: StateFolder | None = None) -> None:
         self._folder = folder or StateFolder.in_use()
         self._team = str(zlib.crc32(os.fsencode(local_job()))) if own_rank() else None
         self._connection: socket.socket | None = None
-        self._lock = threading.RLock()
-        self._may_hold_clocks = False
+        self._start_afresh()
         _clients.add(self)
 
+    def _start_afresh(self) -> None:
+        """Also in a forked child, which must neither hold its parent's GPUs nor release them."""
+        self._lock = threading.RLock()
+        self._has_asked_to_set = False
+        self._wishes: dict[str, Message] = {}  # by device, as they were granted
+        self._entries: dict[str, list[Message]] = {}
+        self._watcher: threading.Thread | None = None
+        self._disconnect()
+
     def set(
-        self, vendor: str, device_id: str, core_mhz: int, mem_mhz: int | None, *, waits: bool = True
+        self,
+        vendor: str,
+        device_id: str,
+        core_mhz: int | None,
+        mem_mhz: int | None,
+        power_limit_w: int | None = None,
+        *,
+        waits: bool = True,
     ) -> tuple[float, float]:
         """What is left of the dwell, if that was not waited out; and when it was last asked."""
-        request = {"vendor": vendor, "device": device_id, "core_mhz": core_mhz, "mem_mhz": mem_mhz}
+        request = {"op": "set", "vendor": vendor, "device": device_id, "team": self._team}
+        wish = {"core_mhz": core_mhz, "mem_mhz": mem_mhz, "power_limit_w": power_limit_w}
         while True:
-            reply, asked_s = self._ask({"op": "set", "team": self._team, **request})
+            reply, asked_s = self._ask({**request, **wish, "takes_over": takes_over()})
             if not (reply["wait_s"] and waits):
                 return reply["wait_s"], asked_s
             time.sleep(reply["wait_s"])
 
     def reset(self, device_id: str) -> float:
-        """Unlocks it, and keeps others from taking it. Returns when that was asked."""
-        return self._ask({"op": "reset", "device": device_id})[1]
+        """Puts it back, and keeps others from taking it. Returns when that was asked."""
+        with self._lock:
+            self._wishes.pop(device_id, None)
+            asked_s = self._ask({"op": "reset", "device": device_id})[1]
+            self._entries.pop(device_id, None)
+            return asked_s
 
     def check(self, device_id: str) -> None:
         """Raises the refusal that this process would get for the device. Writes nothing."""
@@ -58,17 +85,21 @@ class KeeperClient:
         return self._ask({"op": "mend"})[0]
 
     def close(self) -> dict[str, str]:
-        """Returns once the clocks are back, with the cause for each device where they are not."""
+        """Returns once all is back, with the cause for each device where it is not yet."""
         with self._lock:
-            if not self._may_hold_clocks:
-                self._disconnect()
-                return {}
+            restored: dict[str, str | None] = {}
             try:
-                self._ask({"op": "release"})
-                # What a release could not restore, or a dead keeper left, is still journalled.
-                restored = self.mend()["restored"]
+                self._wishes.clear()
+                if self._has_asked_to_set:
+                    self._ask({"op": "release"})
+                    # What a release could not restore, or a dead keeper left, is still journalled.
+                    for pause_s in _PAUSES_S:
+                        time.sleep(pause_s)
+                        if not any((restored := self.mend()["restored"]).values()):
+                            break
             finally:
-                self._may_hold_clocks = False
+                self._has_asked_to_set = False
+                self._entries.clear()
                 self._disconnect()
         return {device: cause for device, cause in restored.items() if cause}
 
@@ -76,11 +107,14 @@ class KeeperClient:
         """Every request can be repeated, so a keeper that has died is simply replaced."""
         with self._lock:
             for _ in range(_ATTEMPTS):
+                is_new = not self._connection
                 connection = self._connection = self._connection or connect(self._folder)
-                self._may_hold_clocks |= request["op"] == "set"
-                started_s = time.monotonic()
+                self._has_asked_to_set |= request["op"] == "set"
                 try:
-                    reply = _exchange(connection, request)
+                    if is_new:
+                        self._resume(connection)
+                    started_s = time.monotonic()
+                    reply = self._exchange(connection, request)
                 except BaseException as error:
                     self._disconnect()  # a late reply would be taken for the next one
                     if isinstance(error, TimeoutError):
@@ -93,16 +127,68 @@ class KeeperClient:
         log = "its service's log" if self._folder.is_service else self._folder.log
         raise DeviceError(f"the clock keeper keeps dying; see {log}")
 
+    def _resume(self, connection: socket.socket) -> None:
+        """What the new keeper refuses is given up, and the actuator sees that it does not hold."""
+        for device_id in list(self._entries):
+            self._exchange(connection, {"op": "adopt", "entries": self._entries[device_id]})
+            del self._entries[device_id]
+        for device_id, wish in list(self._wishes.items()):
+            if self._exchange(connection, wish).get("wait_s") != 0:
+                del self._wishes[device_id]
+
+    def _exchange(self, connection: socket.socket, request: Message) -> Message:
+        connection.sendall(protocol.encode(request), socket.MSG_NOSIGNAL)
+        line = b""
+        while not line.endswith(b"\n"):
+            if not (received := connection.recv(65536)):
+                raise ConnectionResetError
+            line += received
+        reply: Message = json.loads(line)
+        if reply.get("wait_s") == 0:
+            self._wishes[request["device"]] = request
+            self._entries[request["device"]] = reply.get("entries", [])
+            if not self._watcher:
+                self._watcher = threading.Thread(
+                    target=_watch, args=(weakref.ref(self),), name="synergy-ml keeper", daemon=True
+                )
+                self._watcher.start()
+        return reply
+
+    def _replace_dead_keeper(self) -> bool:
+        """Returns whether there is still something to watch over."""
+        with self._lock:
+            if not (self._has_asked_to_set and (self._wishes or self._entries)):
+                self._watcher = None
+                return False
+            if self._connection and not _hangs_up(self._connection.fileno(), 0):
+                return True
+        if not self._folder.is_service or is_served(self._folder):
+            with suppress(DeviceError), self._lock:
+                if self._has_asked_to_set:
+                    self.mend()
+                return True
+        time.sleep(_WATCH_S)
+        return True
+
     def _disconnect(self) -> None:
         if self._connection:
             self._connection.close()
             self._connection = None
 
-    def _disown(self) -> None:
-        """In a forked child, which must neither hold its parent's clocks nor release them."""
-        self._lock = threading.RLock()
-        self._may_hold_clocks = False
-        self._disconnect()
+
+def _watch(reference: "weakref.ref[KeeperClient]") -> None:
+    """It keeps no client alive, since one that is dropped gives its GPUs back."""
+    while (client := reference()) and client._replace_dead_keeper():
+        descriptor = connection.fileno() if (connection := client._connection) else -1
+        del client, connection
+        _hangs_up(descriptor, _WATCH_S)
+
+
+def _hangs_up(descriptor: int, within_s: float) -> bool:
+    poll = select.poll()
+    if descriptor >= 0:
+        poll.register(descriptor, select.POLLRDHUP)
+    return bool(poll.poll(within_s * 1000))
 
 
 def permission_refusal(device_id: str, *, privileged: bool) -> str | None:
@@ -123,21 +209,16 @@ _clients: weakref.WeakSet[KeeperClient] = weakref.WeakSet()
 
 def _disown_all() -> None:
     for client in _clients:
-        client._disown()
+        client._start_afresh()
 
 
 os.register_at_fork(after_in_child=_disown_all)
 
 
-def _exchange(connection: socket.socket, request: Message) -> Message:
-    connection.sendall(protocol.encode(request), socket.MSG_NOSIGNAL)
-    line = b""
-    while not line.endswith(b"\n"):
-        if not (received := connection.recv(65536)):
-            raise ConnectionResetError
-        line += received
-    reply: Message = json.loads(line)
-    return reply
+def is_served(folder: StateFolder) -> bool:
+    if connection := connect_if_running(folder):
+        connection.close()
+    return bool(connection)
 
 
 def connect_if_running(folder: StateFolder) -> socket.socket | None:

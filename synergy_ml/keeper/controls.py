@@ -1,51 +1,55 @@
-"""What the keeper needs from a vendor: the knobs that pin a GPU's clocks."""
+"""Opens a GPU's controls, and is the one place that writes to them."""
 
 import os
-from typing import Protocol
 
-from synergy_ml.core.settings import Setting
-from synergy_ml.keeper.clock_table import ClockTable
+from synergy_ml.keeper.amd_knobs import AmdControls
 from synergy_ml.keeper.errors import DeviceError, UnsupportedError
+from synergy_ml.keeper.knobs import Controls, Knob, Value
+from synergy_ml.keeper.nvidia_knobs import NvidiaControls
 
-# The driver calls that pin a clock, by vendor. Journals store these names.
-KNOBS = {"nvidia": ("core", "memory", "application"), "amd": ("level",)}
+TAKE_OVER_VARIABLE = "SYNERGY_TAKE_OVER"
 
-
-class Controls(Protocol):
-    @property
-    def clocks(self) -> ClockTable: ...
-
-    def ways(self, setting: Setting, *, with_memory: bool) -> list[tuple[str, ...]]:
-        """Groups of knobs, each of which would give the setting. The best comes first."""
-
-    def pin(self, knob: str, setting: Setting) -> None: ...
-
-    def unpin(self, knob: str) -> None: ...
+_NO = {"", "0", "false", "no", "off"}
 
 
 def read_only() -> bool:
     """Any value but an explicit "no" forbids writing, so that a misspelling is safe."""
-    value = os.environ.get("SYNERGY_READ_ONLY", "")
-    return value.strip().lower() not in {"", "0", "false", "no", "off"}
+    return os.environ.get("SYNERGY_READ_ONLY", "").strip().lower() not in _NO
+
+
+def takes_over() -> bool:
+    return os.environ.get(TAKE_OVER_VARIABLE, "").strip().lower() not in _NO
 
 
 def open_controls(vendor: str, device_id: str) -> Controls:
     if vendor == "nvidia":
-        from synergy_ml.keeper.nvml import NvidiaControls
-
         return NvidiaControls(device_id)
     if vendor == "amd":
-        from synergy_ml.keeper.amd_smi import AmdControls
-
         return AmdControls(device_id)
-    raise UnsupportedError(f"no clocks can be set on a device of {vendor!r}")
+    raise UnsupportedError(f"nothing can be set on a device of {vendor!r}")
 
 
-def write(controls: Controls, knob: str, setting: Setting | None) -> None:
-    """The one place that writes to hardware. Without a setting, the knob is released."""
+def read(controls: Controls, name: str) -> Value | None:
+    """None if this knob cannot be read."""
+    reader = _knob(controls, name).read
+    try:
+        return reader() if reader else None
+    except UnsupportedError:
+        return None
+
+
+def write(controls: Controls, name: str, value: Value | None) -> None:
+    """Without a value, the knob is reset."""
+    knob = _knob(controls, name)
     if read_only():
         raise DeviceError("SYNERGY_READ_ONLY is set")
-    if setting is None:
-        controls.unpin(knob)
+    if value is None:
+        knob.reset()
     else:
-        controls.pin(knob, setting)
+        knob.write(*value)
+
+
+def _knob(controls: Controls, name: str) -> Knob:
+    if name not in controls.knobs:
+        raise DeviceError(f"it has no knob {name!r}")
+    return controls.knobs[name]

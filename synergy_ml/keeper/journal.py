@@ -1,66 +1,79 @@
-"""The record of what may be pinned, written before the hardware is."""
+"""The record of each knob that may be set, and of what it was before. Written ahead of the GPU."""
 
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from synergy_ml.base.files import JsonFormat, write_state
-from synergy_ml.keeper.controls import KNOBS
+from synergy_ml.keeper.knobs import KNOBS, Value
 
 _FORMAT = JsonFormat(
     "clock journal",
-    1,
+    2,
     "Unlock the GPUs with `synergy-ml restore --device ID`, then delete this file.",
 )
 
 
-class Pin(NamedTuple):
+class Entry(NamedTuple):
     vendor: str
     device_id: str
     knob: str
+    applied: bool = False  # whether the driver is known to have taken it
+    found: Value = ()  # empty: the knob is put back by a reset
+    ours: Value | None = None  # what it read after our write. None: put back whatever it reads
+    failure: str | None = None  # why it could not be put back
+
+    @classmethod
+    def parse(cls, stored: Any) -> "Entry":
+        """Raises ValueError."""
+        try:
+            entry = cls(**stored)
+            ours = None if entry.ours is None else tuple(entry.ours)
+            entry = entry._replace(found=tuple(entry.found), ours=ours)
+            numbers = *entry.found, *(ours or ())
+            texts = entry.device_id, entry.failure or ""
+            types = {*map(type, numbers)} <= {int} and {*map(type, texts)} == {str}
+            if types and entry.knob in KNOBS[entry.vendor]:
+                return entry
+        except (KeyError, TypeError):
+            pass
+        raise ValueError
 
 
 class Journal:
-    """The file exists only while something may be pinned."""
+    """The file exists only while something may be set. It holds no secret."""
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self._applied = self._read() if path.exists() else {}
+        self.entries = self._read() if path.exists() else []
 
-    @property
-    def pins(self) -> list[Pin]:
-        return list(self._applied)
+    def of(self, device_id: str) -> dict[str, Entry]:
+        """By knob, in the order in which they were first set."""
+        return {entry.knob: entry for entry in self.entries if entry.device_id == device_id}
 
-    def was_applied(self, pin: Pin) -> bool:
-        """Whether the driver is known to have taken it."""
-        return self._applied.get(pin, False)
+    def put(self, entry: Entry) -> None:
+        by_knob = {(each.device_id, each.knob): each for each in [*self.entries, entry]}
+        self._write(list(by_knob.values()))
 
-    def add(self, pin: Pin) -> None:
-        if pin not in self._applied:
-            self._write({**self._applied, pin: False})
+    def remove(self, entry: Entry) -> None:
+        """It is forgotten even if the file cannot be written, or a knob would be put back twice."""
+        key = entry.device_id, entry.knob
+        rest = [each for each in self.entries if (each.device_id, each.knob) != key]
+        try:
+            self._write(rest)
+        finally:
+            self.entries = rest
 
-    def confirm(self, pin: Pin) -> None:
-        if not self.was_applied(pin):
-            self._write({**self._applied, pin: True})
-
-    def remove(self, pin: Pin) -> None:
-        self._write({other: known for other, known in self._applied.items() if other != pin})
-
-    def _write(self, applied: dict[Pin, bool]) -> None:
-        if entries := [{**pin._asdict(), "applied": known} for pin, known in applied.items()]:
-            write_state(self._path, _FORMAT.dumps({"pins": entries}), mode=0o600)
-        else:
+    def _write(self, entries: list[Entry]) -> None:
+        if not entries:
             self._path.unlink(missing_ok=True)
-        self._applied = applied
+        elif entries != self.entries:
+            document = _FORMAT.dumps({"pins": [entry._asdict() for entry in entries]})
+            write_state(self._path, document, mode=0o644)
+        self.entries = entries
 
-    def _read(self) -> dict[Pin, bool]:
+    def _read(self) -> list[Entry]:
         document = _FORMAT.read(self._path)
         try:
-            pins = {
-                Pin(*(entry[key] for key in Pin._fields)): entry.get("applied") is True
-                for entry in document["pins"]
-            }
-            if all(pin.knob in KNOBS[pin.vendor] and type(pin.device_id) is str for pin in pins):
-                return pins
-        except (KeyError, TypeError):
-            pass
-        raise _FORMAT.damaged(self._path, "key 'pins'")
+            return [Entry.parse(stored) for stored in document["pins"]]
+        except (KeyError, TypeError, ValueError):
+            raise _FORMAT.damaged(self._path, "key 'pins'") from None

@@ -1,19 +1,21 @@
-"""Lends each GPU's clocks to one holder or one job's ranks at a time, and takes them back."""
+"""Lends each GPU to one holder or one job's ranks at a time, and takes it back."""
 
 import logging
+import math
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 
 from synergy_ml.base.errors import SynergyError
 from synergy_ml.core.settings import Setting
-from synergy_ml.keeper.controls import Controls, open_controls, write
-from synergy_ml.keeper.errors import BusyError, DeviceError, NoPermissionError, UnsupportedError
-from synergy_ml.keeper.journal import Journal, Pin
+from synergy_ml.keeper.controls import TAKE_OVER_VARIABLE
+from synergy_ml.keeper.errors import BusyError, DeviceError, UnsupportedError
+from synergy_ml.keeper.journal import Entry, Journal
 from synergy_ml.keeper.limits import Limits
 from synergy_ml.keeper.peers import Peer
+from synergy_ml.keeper.switching import Switcher, power_limits, put_back
 
-_Clocks = tuple[int, int | None]  # core and memory, in MHz
+SETTLING_S = 0.5  # a switch is reported to take up to so long
 
 _log = logging.getLogger(__name__)
 
@@ -21,18 +23,18 @@ _log = logging.getLogger(__name__)
 @dataclass
 class _Loan:
     team: tuple[int, str] | None  # a user and one launch of theirs, whose ranks may all hold it
-    controls: Controls
-    wishes: dict[Peer, _Clocks | None] = field(default_factory=dict)  # None: the default
-    clocks_mhz: _Clocks | None = None
-    unavailable: dict[str, DeviceError] = field(default_factory=dict)  # by knob
+    switcher: Switcher
+    wishes: dict[Peer, Setting | None] = field(default_factory=dict)  # None: untouched
+    setting: Setting | None = None
 
 
 class Lender:
     def __init__(self, journal: Journal, limits: Limits | None = None) -> None:
-        self._journal = journal
+        self.journal = journal
         self._limits = limits or Limits()
         self._loans: dict[str, _Loan] = {}
         self._switched_s: dict[str, float] = {}
+        self._freed_s: dict[str, float] = {}
 
     def loans(self) -> list[tuple[Peer, str]]:
         return [(peer, device) for device, loan in self._loans.items() for peer in loan.wishes]
@@ -42,137 +44,143 @@ class Lender:
         holder: Peer,
         vendor: str,
         device_id: str,
-        core_mhz: int,
+        core_mhz: int | None,
         mem_mhz: int | None,
+        power_limit_w: int | None = None,
         *,
         team: str | None = None,
+        takes_over: bool = False,
     ) -> float:
-        """Pin all of the setting or none of it. Returns 0, or how long to wait and ask again.
+        """Set all of it or none of it. Returns 0, or how long to wait and ask again.
 
         Ranks that share the GPU get the fastest of their wishes, so that none holds another up.
         """
         own_team = (holder.uid, team) if team else None
-        loan = self._loans.get(device_id) or _Loan(own_team, open_controls(vendor, device_id))
+        loan = self._loans.get(device_id)
+        loan = loan or _Loan(own_team, Switcher(self.journal, vendor, device_id))
         if loan.wishes and holder not in loan.wishes and not (team and loan.team == own_team):
             raise BusyError(f"its clocks are held by process {next(iter(loan.wishes)).pid}")
-        if (wanted := _setting(loan, (core_mhz, mem_mhz))) not in loan.controls.clocks.settings:
-            raise UnsupportedError(f"{wanted} MHz is not among its clocks")
-        if not self._limits.allows(wanted, loan.controls.clocks.default):
-            raise UnsupportedError(self._limits.rule)
-        wishes = {**loan.wishes, holder: (core_mhz, mem_mhz)}
-        fastest = max(wishes.values(), key=lambda wish: (_setting(loan, wish), not wish))
-        if fastest != loan.clocks_mhz:
-            if device_id in self._switched_s:
-                wait_s = self._switched_s[device_id] + self._limits.dwell_s - time.monotonic()
-                if wait_s > 0:
-                    return wait_s
-            self._switch(loan, vendor, device_id, fastest)
+        wish = Setting(core_mhz or 0, mem_mhz or 0, power_limit_w or 0)
+        self._check(loan, wish)
+        wishes = {**loan.wishes, holder: wish}
+        fastest = max(wishes.values(), key=lambda each: _speed(loan, each))
+        if fastest != loan.setting:
+            wait_s = self._switched_s.get(device_id, -math.inf) + self._limits.dwell_s
+            if (wait_s := wait_s - time.monotonic()) > 0:
+                return wait_s
+            if not (loan.setting or takes_over):
+                self._check_for_lock(loan, device_id)
+            self._switch(loan, device_id, fastest)
             by = holder.pid, holder.uid
-            _log.info(
-                "set: process %d, user %d, %s, %s MHz", *by, device_id, _setting(loan, fastest)
-            )
+            _log.info("set: process %d, user %d, %s, %s", *by, device_id, in_words(fastest))
         loan.wishes = wishes
         return 0.0
 
     def reset(self, holder: Peer, device_id: str) -> None:
-        """Back to the default clocks, while the holder keeps the device."""
+        """Back to what was found, while the holder keeps the device."""
         loan = self._loans.get(device_id)
         if loan and holder in loan.wishes:
             loan.wishes[holder] = None
-            if loan.clocks_mhz:
-                loan.clocks_mhz = None
-                self._unpin(device_id, loan.controls)
-                self._switched_s[device_id] = time.monotonic()
+            if loan.setting:
+                self._switched_s[device_id] = self._freed_s[device_id] = time.monotonic()
+            loan.setting = None
+            loan.switcher.put_back()
 
-    def take_back(self, holder: Peer) -> dict[str, str | None]:
-        """Never waits for the dwell time. Returns, by device, why it failed or None.
+    def take_back(self, holder: Peer, device_id: str | None = None) -> dict[str, str | None]:
+        """That GPU or all, whatever the dwell. Returns, by device, why it failed or None.
 
-        A GPU that ranks share keeps its clock until the last of them lets go.
+        A GPU that ranks share keeps its setting until the last of them lets go.
         """
-        for loan in self._loans.values():
-            loan.wishes.pop(holder, None)
-        unheld = [device_id for device_id, loan in self._loans.items() if not loan.wishes]
-        return {each: self._restore(each, self._loans.pop(each).controls) for each in unheld}
+        for each, loan in self._loans.items():
+            if device_id in (None, each):
+                loan.wishes.pop(holder, None)
+        unheld = [each for each, loan in self._loans.items() if not loan.wishes]
+        return {each: self._restore(each, self._loans.pop(each)) for each in unheld}
+
+    def adopt(self, entries: list[Entry]) -> None:
+        """Puts back what an earlier keeper had set, even if its journal is gone."""
+        for entry in entries:
+            if entry.device_id not in self._loans:
+                self.journal.put(self.journal.of(entry.device_id).get(entry.knob, entry))
+        self.mend()
 
     def mend(self) -> dict[str, str | None]:
-        """Restore what is journalled but lent to no one. Returns what `take_back` does."""
-        journalled = dict.fromkeys(pin.device_id for pin in self._journal.pins)
-        return {each: self._restore(each, None) for each in journalled if each not in self._loans}
+        """Restore what is journalled but wished by no one. Returns what `take_back` does."""
+        journalled = {e.device_id: self._loans.get(e.device_id) for e in self.journal.entries}
+        unwished = {each: loan for each, loan in journalled.items() if not (loan and loan.setting)}
+        return {each: self._restore(each, loan) for each, loan in unwished.items()}
 
-    def _switch(self, loan: _Loan, vendor: str, device_id: str, wish: _Clocks | None) -> None:
+    def _check(self, loan: _Loan, wish: Setting) -> None:
+        controls = loan.switcher.controls
+        if wish.core_mhz or wish.mem_mhz:
+            if cause := controls.lock_refusal():
+                raise UnsupportedError(cause)
+            clocks = controls.clocks
+            wanted = Setting(wish.core_mhz, wish.mem_mhz or clocks.default.mem_mhz)
+            if wanted.core_mhz not in [0, *clocks.core_clocks_mhz(wanted.mem_mhz)] or (
+                wanted.mem_mhz not in clocks.memory_clocks_mhz
+            ):
+                raise UnsupportedError(f"{in_words(wanted)} is not among its clocks")
+            if not self._limits.allows(wanted, clocks.default):
+                raise UnsupportedError(self._limits.rule)
+        if wish.power_limit_w:
+            allowed = self._limits.narrow_power(power_limits(controls, self.journal))
+            if cause := allowed.refusal(wish.power_limit_w):
+                raise UnsupportedError(cause)
+
+    def _check_for_lock(self, loan: _Loan, device_id: str) -> None:
+        """The journal's own entries, and a lock that has only just gone, are not another's."""
+        just_freed = time.monotonic() < self._freed_s.get(device_id, -math.inf) + SETTLING_S
+        if just_freed or self.journal.of(device_id):
+            return
+        if sign := loan.switcher.controls.seen_lock():
+            raise DeviceError(
+                f"{sign} by another tool, which could not be put back. Root can take the GPU over "
+                f"with {TAKE_OVER_VARIABLE}=1, or unlock it with `synergy-ml restore --device ID`"
+            )
+
+    def _switch(self, loan: _Loan, device_id: str, wish: Setting | None) -> None:
         self._loans[device_id] = loan
         try:
             if wish:
-                setting = _setting(loan, wish)
-                self._pin(loan, vendor, device_id, setting, with_memory=wish[1] is not None)
+                loan.switcher.switch(wish)
             else:
-                self._unpin(device_id, loan.controls)
+                loan.switcher.put_back()
         except BaseException:
-            del self._loans[device_id]
-            with suppress(SynergyError):
-                self._unpin(device_id, loan.controls)
+            self._restore(device_id, self._loans.pop(device_id))
             raise
-        loan.clocks_mhz = wish
-        self._switched_s[device_id] = time.monotonic()
+        loan.setting = wish
+        self._switched_s[device_id] = self._freed_s[device_id] = time.monotonic()
 
-    def _restore(self, device_id: str, controls: Controls | None) -> str | None:
+    def _restore(self, device_id: str, loan: _Loan | None) -> str | None:
+        was_set = bool(self.journal.of(device_id))
         try:
-            self._unpin(device_id, controls)
+            if loan:
+                loan.switcher.put_back()
+            else:
+                put_back(self.journal, device_id)
         except (SynergyError, OSError) as error:
             return str(error)
+        if was_set:
+            self._freed_s[device_id] = time.monotonic()
         return None
 
-    def _pin(
-        self, loan: _Loan, vendor: str, device_id: str, setting: Setting, *, with_memory: bool
-    ) -> None:
-        for knobs in loan.controls.ways(setting, with_memory=with_memory):
-            if any(knob in loan.unavailable for knob in knobs):
-                continue
-            self._unpin(device_id, loan.controls, keep=knobs)
-            if all(self._turn(loan, Pin(vendor, device_id, knob), setting) for knob in knobs):
-                return
-        refusals = list(loan.unavailable.values())
-        raise next((each for each in refusals if isinstance(each, NoPermissionError)), refusals[0])
 
-    def _turn(self, loan: _Loan, pin: Pin, setting: Setting) -> bool:
-        was_pinned = pin in self._journal.pins
-        if was_pinned and loan.clocks_mhz:
-            core_mhz, mem_mhz = loan.clocks_mhz
-            if (pin.knob, core_mhz) == ("core", setting.core_mhz):
-                return True
-            if (pin.knob, mem_mhz) == ("memory", setting.mem_mhz):
-                return True
-        self._journal.add(pin)
-        try:
-            write(loan.controls, pin.knob, setting)
-        except (UnsupportedError, NoPermissionError) as refusal:
-            if not was_pinned:
-                self._journal.remove(pin)
-            loan.unavailable[pin.knob] = refusal
-            return False
-        self._journal.confirm(pin)
-        return True
-
-    def _unpin(self, device_id: str, controls: Controls | None, keep: tuple[str, ...] = ()) -> None:
-        """Tries every knob. One that fails stays in the journal."""
-        failures: list[SynergyError] = []
-        for pin in [pin for pin in self._journal.pins if pin.device_id == device_id]:
-            if pin.knob in keep:
-                continue
-            try:
-                controls = controls or open_controls(pin.vendor, device_id)
-                # A keeper can die between journalling a knob and learning that the GPU lacks it.
-                harmless = () if self._journal.was_applied(pin) else (UnsupportedError,)
-                with suppress(*harmless):
-                    write(controls, pin.knob, None)
-                self._journal.remove(pin)
-                _log.info("restored: %s, %s", device_id, pin.knob)
-            except SynergyError as error:
-                failures.append(error)
-        if failures:
-            raise failures[0]
+def _speed(loan: _Loan, wish: Setting | None) -> tuple[float, ...]:
+    """Untouched wins a tie."""
+    default = Setting(0, 0)
+    with suppress(UnsupportedError):
+        default = loan.switcher.controls.clocks.default
+    own = wish or default
+    clocks_mhz = own.core_mhz or default.core_mhz, own.mem_mhz or default.mem_mhz
+    return *clocks_mhz, own.power_limit_w or math.inf, not wish
 
 
-def _setting(loan: _Loan, wish: _Clocks | None) -> Setting:
-    default = loan.controls.clocks.default
-    return Setting(wish[0], wish[1] or default.mem_mhz) if wish else default
+def in_words(setting: Setting | None) -> str:
+    if not setting:
+        return "untouched"
+    clocks = setting.core_mhz and ",".join(map(str, filter(None, astuple(setting)[:2])))
+    parts = {"MHz": clocks, "W": setting.power_limit_w}
+    return " and ".join(f"{value} {unit}" for unit, value in parts.items() if value) or (
+        f"memory {setting.mem_mhz} MHz"
+    )

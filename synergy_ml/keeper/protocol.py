@@ -1,15 +1,19 @@
 """The keeper's protocol: one JSON object a line, and one reply to each request.
 
-    {"version": 1, "op": "set", "vendor": V, "device": ID, "core_mhz": N, "mem_mhz": N | null,
-     "team": TEXT | null}
+    {"version": 1, "op": "set", "vendor": V, "device": ID, "core_mhz": N, "mem_mhz": N,
+     "power_limit_w": N, "team": TEXT, "takes_over": BOOLEAN}
     {"version": 1, "op": "reset" | "may", "device": ID}
+    {"version": 1, "op": "adopt", "entries": [...]}
     {"version": 1, "op": "release" | "mend"}
 
-A user's processes that name one team may hold a GPU together. "may" asks whether the caller may
-borrow one. A reply has "error" and "message" if the request was refused.
+What "set" leaves out stays as it was found. A user's processes that name one team may hold a GPU
+together. The reply has the GPU's "entries" in the journal, for the next keeper to "adopt" if this
+one dies. "may" asks whether the caller may borrow a GPU. A reply has "error" and "message" if the
+request was refused.
 """
 
 import json
+from types import NoneType
 from typing import Any
 
 from synergy_ml.keeper.errors import (
@@ -29,10 +33,13 @@ _FIELDS: dict[str, dict[str, tuple[type, ...]]] = {
     "set": {
         "vendor": (str,),
         "device": (str,),
-        "core_mhz": (int,),
-        "mem_mhz": (int, type(None)),
-        "team": (str, type(None)),
+        "core_mhz": (int, NoneType),
+        "mem_mhz": (int, NoneType),
+        "power_limit_w": (int, NoneType),
+        "team": (str, NoneType),
+        "takes_over": (bool, NoneType),
     },
+    "adopt": {"entries": (list,)},
     "may": {"device": (str,)},
     "reset": {"device": (str,)},
     "release": {},
@@ -66,13 +73,17 @@ def decode_request(line: bytes) -> Message:
         value = request.setdefault(key, None)
         if type(value) not in types or not _is_plausible(value):
             raise DeviceError(f"the request's {key!r} is missing or malformed")
+    if unknown := request.keys() - {"version", "op", *_FIELDS[operation]}:
+        raise DeviceError(f"this keeper knows no {min(unknown)!a}")
+    if operation == "set" and not any(map(request.get, ("core_mhz", "mem_mhz", "power_limit_w"))):
+        raise DeviceError("the request sets nothing")
     return request
 
 
 def _is_plausible(value: object) -> bool:
     if isinstance(value, str):
         return value.isascii() and value.isprintable() and 0 < len(value) <= 96
-    return not isinstance(value, int) or value > 0
+    return type(value) is not int or value > 0
 
 
 def refusal(error: Exception) -> Message:

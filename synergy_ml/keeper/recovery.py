@@ -4,8 +4,9 @@ import time
 from contextlib import closing
 from dataclasses import dataclass, field
 
+from synergy_ml.base.errors import SynergyError
 from synergy_ml.keeper.client import KeeperClient, connect_if_running
-from synergy_ml.keeper.controls import KNOBS, open_controls, write
+from synergy_ml.keeper.controls import open_controls, write
 from synergy_ml.keeper.errors import DeviceError, UnsupportedError
 from synergy_ml.keeper.journal import Journal
 from synergy_ml.keeper.lending import Lender
@@ -38,11 +39,19 @@ def recover(folder: StateFolder) -> Recovery:
     raise DeviceError(f"A keeper has {folder.path} but does not answer. End it, and try again.")
 
 
+def readable_journal() -> Journal | None:
+    """That of the keeper in use, unless it is damaged or closed to this user."""
+    try:
+        return Journal(StateFolder.in_use().journal)
+    except (SynergyError, OSError):
+        return None
+
+
 def unlock(vendor: str, device_id: str) -> None:
-    """Release every knob of a device, for when its journal is lost."""
+    """Free a GPU's clocks, for when its journal is lost. Its power limit may be the site's."""
     controls = open_controls(vendor, device_id)
     failures = []
-    for knob in KNOBS[vendor]:
+    for knob in controls.unlocking():
         try:
             write(controls, knob, None)
         except UnsupportedError:

@@ -1,10 +1,12 @@
 """Serves the lender over a Unix socket. Clocks go back when a connection or its process ends."""
 
 import logging
+import os
 import selectors
 import signal
 import socket
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -12,14 +14,15 @@ from synergy_ml.base.errors import SynergyError
 from synergy_ml.keeper import protocol
 from synergy_ml.keeper.errors import DeviceError, NotGrantedError
 from synergy_ml.keeper.gates import Gate
+from synergy_ml.keeper.journal import Entry
 from synergy_ml.keeper.lending import Lender
-from synergy_ml.keeper.nvml import NvidiaControls
+from synergy_ml.keeper.nvidia_knobs import NvidiaControls
 from synergy_ml.keeper.peers import Peer
 from synergy_ml.keeper.protocol import LONGEST_REQUEST_BYTES, Message
 
 _TICK_S = 0.05
 _QUIET_TICK_S = 0.5  # without clients
-_RETRY_S = 5.0
+_FIRST_RETRY_S, _LONGEST_RETRY_S = 0.1, 5.0
 _SLOWEST_REQUEST_S = 2.0
 _MOST_UNANSWERED = 8  # a client waits for each reply; one that sends more is flooding
 _ACCEPTS_A_TURN = 32
@@ -55,19 +58,25 @@ class Server:
             signal.signal(number, lambda *_: self.stop())
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
 
-    def serve(self, idle_s: float) -> None:
-        """Until stopped, or without a client for `idle_s`. Restores every clock on the way out."""
+    def serve(self, idle_s: float, is_wanted: Callable[[], bool] = lambda: True) -> None:
+        """Until stopped, unwanted, or idle for `idle_s`. Restores every GPU on the way out.
+
+        It is not idle while something waits to be put back.
+        """
         self._listener.setblocking(False)
         self._selector.register(self._listener, selectors.EVENT_READ)
-        used_s = mended_s = time.monotonic()
+        used_s = retry_s = time.monotonic()
+        pause_s = _FIRST_RETRY_S
         try:
-            while not self._stopping and time.monotonic() < used_s + idle_s:
+            while not self._stopping and time.monotonic() < used_s + idle_s and is_wanted():
                 self._turn()
-                if self._clients:
-                    used_s = time.monotonic()
-                if time.monotonic() > mended_s + _RETRY_S:
-                    self._lender.mend()
-                    mended_s = time.monotonic()
+                now_s = time.monotonic()
+                if self._clients or self._lender.journal.entries:
+                    used_s = now_s
+                if now_s > retry_s:
+                    has_failed = any(self._lender.mend().values())
+                    pause_s = min(2 * pause_s, _LONGEST_RETRY_S) if has_failed else _FIRST_RETRY_S
+                    retry_s = now_s + pause_s
                 if not self._lender.loans():
                     NvidiaControls.close_all()
         finally:
@@ -147,8 +156,12 @@ class Server:
         if operation in ("set", "may") and (cause := self._gate.refusal(peer, request["device"])):
             raise NotGrantedError(cause)
         if operation == "set":
-            wish = request["vendor"], request["device"], request["core_mhz"], request["mem_mhz"]
-            return {"wait_s": self._lender.set(peer, *wish, team=request["team"])}
+            return self._set(peer, request)
+        if operation == "adopt" and peer.uid == os.geteuid():  # others could name any limit
+            try:
+                self._lender.adopt([Entry.parse(each) for each in request["entries"]])
+            except ValueError:
+                raise DeviceError("the request's 'entries' are malformed") from None
         if operation == "reset":
             self._lender.reset(peer, request["device"])
         if operation == "release":
@@ -159,6 +172,19 @@ class Server:
             held = {device: holder.pid for holder, device in self._lender.loans()}
             return {"restored": self._lender.mend(), "held": held}
         return {}
+
+    def _set(self, peer: Peer, request: Message) -> Message:
+        wish = (request[key] for key in ("core_mhz", "mem_mhz", "power_limit_w"))
+        wait_s = self._lender.set(
+            peer,
+            request["vendor"],
+            request["device"],
+            *wish,
+            team=request["team"],
+            takes_over=bool(request["takes_over"]) and peer.uid == os.geteuid(),
+        )
+        entries = self._lender.journal.of(request["device"]).values()
+        return {"wait_s": wait_s, "entries": [entry._asdict() for entry in entries]}
 
     def _drop(self, connection: socket.socket) -> None:
         for device, failure in self._lender.take_back(self._clients.pop(connection).peer).items():

@@ -28,6 +28,7 @@ _log = logging.getLogger(__name__)
 
 def serve(folder: StateFolder, limits: Limits) -> None:
     """Until a signal. The socket's file stays, so that clients wait for the next keeper."""
+    os.umask(0o022)  # users read the journal, to learn what was found
     folder.prepare()
     with suppress(DeviceError):
         nvml.library()  # now, to be checked with the rest
@@ -59,4 +60,5 @@ def _keep(folder: StateFolder, limits: Limits) -> None:
         draft.replace(address)
         _log.info("process %d serves %s", os.getpid(), folder.path)
         _log.info("%s, and a switch every %g s", limits.rule, limits.dwell_s)
-        server.serve(math.inf)
+        _log.info("%s", limits.power_rule)
+        server.serve(math.inf, folder.watch())

@@ -3,7 +3,7 @@
 import fcntl
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -85,6 +85,19 @@ class StateFolder:
         require_roots_alone([self.path])
         self.path.mkdir(mode=0o755, parents=True, exist_ok=True)
         self.path.chmod(0o755)  # every user may reach the socket
+
+    def watch(self) -> Callable[[], bool]:
+        """Tells whether the socket is still the present one. If not, no one can reach its keeper,
+        and a second could start."""
+        first = self.socket.stat()
+
+        def is_same() -> bool:
+            try:
+                return os.path.samestat(first, self.socket.stat())
+            except OSError:
+                return False
+
+        return is_same
 
     @contextmanager
     def socket_address(self) -> Iterator[str]:

@@ -6,10 +6,10 @@ import pytest
 
 from synergy_ml.base.errors import SynergyWarning
 from synergy_ml.core.settings import Setting
-from synergy_ml.devices.actuator import Actuators
+from synergy_ml.devices.actuator import Actuators, actuator_for
 from synergy_ml.devices.discovery import find_gpu
 from synergy_ml.keeper.errors import BusyError
-from synergy_ml.keeper.limits import LEAST_DWELL_S
+from synergy_ml.keeper.limits import LEAST_DWELL_S, PowerLimits
 from tests.standin import nvml
 from tests.standin.fixtures import keeper_of
 
@@ -25,6 +25,39 @@ def test_the_nearest_clock_is_set_by_another_process_and_comes_back(standin):
     assert os.getpid() not in {write.pid for write in gpu.writes}
     assert other.writes == []
     assert not standin.state_folder.journal.exists()
+
+
+@pytest.mark.parametrize(
+    ("asked_w", "limit_w", "cause"),
+    [(250, 250, None), (500, 400, "above the limit that was found"), (20, 100, "below the board")],
+)
+def test_a_power_limit_locks_no_clock_and_stays_in_range(standin, asked_w, limit_w, cause):
+    gpu = standin.gpus[0]
+    gpu.limit_w = 400
+    with Actuators() as actuators:
+        actuator = actuators.of(find_gpu(0))
+        assert (actuator.power_limits, actuator.lock_refusal) == (PowerLimits(100, 400, 400), None)
+        assert gpu.writes == []
+        change = actuator.request(Setting(0, 1215, asked_w))
+        assert (change.applied, change.setting) == (True, Setting(0, 1215, limit_w))
+        assert cause in change.adjustment if cause else not change.adjustment
+        assert gpu.settings == (0, 0, 0, 0, limit_w)
+        assert actuator.held(find_gpu(0).status()) == "held"
+        assert actuator_for(find_gpu(0)).power_limits.found_w == 400
+    assert gpu.limit_w == 400
+
+
+def test_a_limit_serves_where_no_clock_can_be_set(standin):
+    gpu = standin.gpus[0]
+    gpu.fail(nvml.NOT_SUPPORTED, "set_core", "set_application")
+    with Actuators() as actuators:
+        assert actuators.of(find_gpu(0)).request_clock(900).is_unsupported
+        assert actuators.of(find_gpu(0)).request(Setting(0, 1215, 200)).applied
+    gpu.fail(nvml.NOT_SUPPORTED, "clock_list")
+    with Actuators() as actuators:
+        assert actuators.of(find_gpu(0)).lock_refusal
+        assert actuators.of(find_gpu(0)).request(Setting(0, 1215, 200)).applied
+        assert gpu.limit_w == 200
 
 
 def test_switches_keep_a_least_dwell_time_and_are_not_repeated(standin):

@@ -113,9 +113,9 @@ def test_a_continuous_clock_is_capped(gpus, tmp_path):
     assert cores_mhz == list(range(525, 1701, 25))
     lender = Lender(Journal(tmp_path / "journal"))
     lender.set(HOLDER, "amd", gpus[0].id, 1100, None)
-    assert (gpus[0].cap_mhz, gpus[0].allowed) == (1100, {})
+    assert (gpus[0].caps_mhz, gpus[0].allowed) == ({SYS: 1100}, {})
     lender.take_back(HOLDER)
-    assert (gpus[0].cap_mhz, gpus[0].manual) == (None, False)
+    assert (gpus[0].caps_mhz, gpus[0].manual) == ({}, False)
 
 
 @pytest.mark.parametrize(

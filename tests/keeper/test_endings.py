@@ -105,7 +105,6 @@ def test_a_lock_that_cannot_be_undone_is_reported_whatever_the_driver_says(stand
     gpu = standin.gpus[0]
     gpu.fail(status, *nvml.RESETS)
     assert "were not restored" in cli("run", "--device", "0", "--clock", "900", "--", "true").stderr
-    wait_for(lambda: not (standin.state_folder.path / "keeper.sock").exists())
     assert (cli("restore").status, gpu.pinned) == (1, True)
     gpu.fail(0, *nvml.RESETS)
     assert (cli("restore").status, gpu.pinned) == (0, False)

@@ -1,5 +1,7 @@
 """A site's limits as programs see them. No keeper runs here, so nothing can be waiting for one."""
 
+from dataclasses import replace
+
 import pytest
 
 from synergy_ml.core.settings import Setting
@@ -44,7 +46,7 @@ def test_an_adjustment_gives_its_real_cause(standin, service, asked, cause, near
 
 def test_limits_of_version_1_are_read(service):
     service.limits.write_text(LIMITS_VERSION_1)
-    assert site_limits() == LIMITS
+    assert site_limits() == replace(LIMITS, lever="clock")
 
 
 def test_limits_end_with_their_service(standin, service):

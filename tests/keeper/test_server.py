@@ -16,7 +16,7 @@ from synergy_ml.keeper.errors import BusyError, DeviceError, NoPermissionError
 from synergy_ml.keeper.gates import OwnUser
 from synergy_ml.keeper.journal import Journal
 from synergy_ml.keeper.lending import Lender
-from synergy_ml.keeper.nvml import NvidiaControls
+from synergy_ml.keeper.nvidia_knobs import NvidiaControls
 from synergy_ml.keeper.server import Server
 from synergy_ml.keeper.state import StateFolder
 from tests.standin.fixtures import keeper_of, wait_for
@@ -43,6 +43,8 @@ def test_bad_requests_are_refused_and_the_keeper_serves_on(standin, holder):
         {"device": None},
         *({"core_mhz": value} for value in ("600", 600.0, True, -600, 0, 601, 2**70, None)),
         {"mem_mhz": 0},
+        {"power_limit_w": 701},
+        {"fan_percent": 10},
     ]
     lines = [b"\n", b"hello\n", b"\xff\xfe\n", b"[]\n", b"[" * 4000 + b"\n"]
     lines += [protocol.encode(good | change) for change in changes]
@@ -52,7 +54,7 @@ def test_bad_requests_are_refused_and_the_keeper_serves_on(standin, holder):
             assert "error" in json.loads(file.readline()), line
         assert standin.gpus[1].writes == []
         connection.sendall(protocol.encode(good))
-        assert json.loads(file.readline()) == {"version": 1, "wait_s": 0}
+        assert json.loads(file.readline())["wait_s"] == 0
         connection.sendall(b"x" * 5000)
         assert "at most 4096 bytes" in json.loads(file.readline())["message"]
         wait_for(lambda: not standin.gpus[1].pinned)

@@ -16,7 +16,9 @@ from synergy_ml.keeper import amd_smi
 from tests.standin.nvml import compile_library
 
 NOT_SUPPORTED, NO_PERMISSION = 2, 10
+INVALID = 1
 SYS, MEM = 0, 4
+AUTO, HIGH, MANUAL, DETERMINISM = 0, 2, 3, 8
 _RESOLUTION_UJ = 15.3
 
 
@@ -32,12 +34,26 @@ class AmdGpu:
         default_factory=lambda: {SYS: [300, 900, 1200, 1502], MEM: [600, 1200]}
     )
     allowed: dict = field(default_factory=dict)  # by clock: a mask of levels
-    manual: bool = False
-    cap_mhz: int | None = None
+    level: int = AUTO
+    caps_mhz: dict = field(default_factory=dict)  # by clock
+    limit_w: int = 290
+    least_limit_w: int = 0
+    serial: int | None = None  # of its UUID, if not its number
 
     @property
     def id(self):
-        return f"{self.number}aff738c-0000-1000-8000-000000000000"
+        return f"{self.serial or self.number}aff738c-0000-1000-8000-000000000000"
+
+    @property
+    def manual(self):
+        return self.level == MANUAL
+
+    @property
+    def settings(self):
+        """All that a write can change, where that is not the whole range."""
+        masks = {c: m for c, m in self.allowed.items() if m + 1 != 1 << len(self.levels_mhz[c])}
+        caps = {c: mhz for c, mhz in self.caps_mhz.items() if mhz != max(self.levels_mhz[c])}
+        return self.level, masks, caps, self.limit_w
 
 
 class _Answers:
@@ -65,6 +81,7 @@ class _Answers:
 
     def get_gpu_enumeration_info(self, gpu, info):
         info.hsa_id, info.hip_uuid = gpu.hsa_id, f"GPU-{gpu.number}e5f00112233aabb".encode()
+        info.drm_render = 127 + gpu.number
 
     def get_energy_count(self, gpu, accumulator, resolution, timestamp):
         resolution.value = _RESOLUTION_UJ
@@ -86,19 +103,51 @@ class _Answers:
     def get_temp_metric(self, gpu, sensor, metric, celsius):
         celsius.value = 61
 
-    def set_clk_freq(self, gpu, clock, mask):
-        gpu.manual = gpu.set_status != NO_PERMISSION
+    def get_gpu_device_bdf(self, gpu, address):
+        address.struct_amdsmi_bdf_t.bus_number = 0x10 * gpu.number
+
+    def get_gpu_perf_level(self, gpu, level):
+        level.value = gpu.level
+
+    def get_gpu_od_volt_info(self, gpu, info):
+        for clock, span in ((SYS, info.curr_sclk_range), (MEM, info.curr_mclk_range)):
+            span.upper_bound = gpu.caps_mhz.get(clock, max(gpu.levels_mhz[clock])) * 10**6
+
+    def get_power_cap_info(self, gpu, sensor, info):
+        info.power_cap, info.min_power_cap = gpu.limit_w * 10**6, gpu.least_limit_w * 10**6
+        info.default_power_cap = info.max_power_cap = 290 * 10**6
+
+    def set_power_cap(self, gpu, sensor, microwatts):
+        if not gpu.least_limit_w <= microwatts.value // 10**6 <= 290:
+            return INVALID
         if not gpu.set_status:
-            gpu.allowed[clock] = mask.value
+            gpu.limit_w = microwatts.value // 10**6
         return gpu.set_status
 
+    def set_clk_freq(self, gpu, clock, mask):
+        """Like the next, it turns manual mode on before it can fail."""
+        status = self.set_gpu_perf_level(gpu, MANUAL) or gpu.set_status
+        if not status and (clock, "MI300" in gpu.name) == (MEM, True):
+            return NOT_SUPPORTED
+        if not status:
+            gpu.allowed[clock] = mask.value
+        return status
+
     def set_gpu_clk_limit(self, gpu, clock, limit, mhz):
-        assert (clock.value, limit.value) == (SYS, 1)
-        gpu.manual, gpu.cap_mhz = True, mhz.value
+        assert limit.value == 1
+        if not (status := self.set_gpu_perf_level(gpu, MANUAL) or gpu.set_status):
+            gpu.caps_mhz[clock.value] = mhz.value
+        return status
 
     def set_gpu_perf_level(self, gpu, level):
-        assert level == 0
-        gpu.manual, gpu.allowed, gpu.cap_mhz = False, {}, None
+        if gpu.set_status == NO_PERMISSION:
+            return NO_PERMISSION
+        gpu.level = int(level)
+        if level != MANUAL:
+            gpu.allowed = {}
+        if level == AUTO and "Radeon" not in gpu.name:  # whose caps are in its overdrive table
+            gpu.caps_mhz = {}
+        return 0
 
 
 def _as_function(answer, gpus):

@@ -29,7 +29,7 @@ typedef struct {
     double switched_s, work_left_s, busy_s, dram_s;
     double untouched_s, untouched_j; /* what its work so far would have taken untouched */
     double shown_busy, shown_dram, period_busy_s, period_dram_s, worked_s;
-    int64_t architecture, further_reasons;
+    int64_t architecture, further_reasons, minor;
     double counter_scale;
 } Gpu;
 

@@ -185,6 +185,18 @@ int nvmlDeviceGetDefaultApplicationsClock(Gpu *gpu, unsigned type, unsigned *mhz
     return OK;
 }
 
+int nvmlDeviceGetApplicationsClock(Gpu *gpu, unsigned type, unsigned *mhz) {
+    int status = nvmlDeviceGetDefaultApplicationsClock(gpu, type, mhz);
+    if (!status) *mhz = (type == 2 ? gpu->application_mem_mhz : gpu->application_core_mhz) ?: *mhz;
+    return status;
+}
+
+int nvmlDeviceGetMinorNumber(Gpu *gpu, unsigned *minor) {
+    CHECK(gpu, ANY);
+    *minor = gpu->minor;
+    return OK;
+}
+
 int nvmlDeviceGetClockInfo(Gpu *gpu, unsigned type, unsigned *mhz) {
     CHECK(gpu, ANY);
     standin_advance(gpu);

@@ -56,7 +56,7 @@ class Gpu(ctypes.Structure):
         *_fields(c_double, "utilization_period_s switched_s work_left_s busy_s dram_s"),
         *_fields(c_double, "untouched_s untouched_j shown_busy shown_dram"),
         *_fields(c_double, "period_busy_s period_dram_s worked_s"),
-        *_fields(c_int64, "architecture further_reasons"),
+        *_fields(c_int64, "architecture further_reasons minor"),
         ("counter_scale", c_double),
     )
 
@@ -67,6 +67,12 @@ class Gpu(ctypes.Structure):
     @property
     def pinned(self):
         return bool(self.locked_core_mhz or self.locked_mem_mhz or self.application_core_mhz)
+
+    @property
+    def settings(self):
+        """All that a write can change."""
+        locks = self.locked_core_mhz, self.locked_mem_mhz
+        return *locks, self.application_core_mhz, self.application_mem_mhz, self.limit_w
 
     @property
     def writes(self):
@@ -158,7 +164,7 @@ class StandIn:
         gpu.uuid = f"GPU-{'abcdef01'[index]}{str(uuid.uuid4())[1:]}".encode()
         gpu.name, gpu.bus, gpu.temperature_c = b"Stand-in GPU", 0x10 * (index + 1), 45
         gpu.lowest_mhz, gpu.highest_mhz, gpu.mhz_step, gpu.default_mhz = 210, 1410, 15, 1410
-        gpu.memories_mhz[:] = 1215, 810
+        gpu.memories_mhz[:], gpu.minor = (1215, 810), index
         gpu.idle_w, gpu.dynamic_w, gpu.load, gpu.power_scale, gpu.dram_active = 60, 240, 1, 1, 0.5
         gpu.step_s, gpu.true_at_s, gpu.counter_offset_j = (
             0.1,
