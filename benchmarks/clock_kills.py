@@ -1,4 +1,4 @@
-"""Ends programs that hold a clock at random moments, on the stand-in NVML, and counts what is left.
+"""Kills programs and keepers at random moments, on the stand-in NVML, and counts what is left.
 
 python -m benchmarks.clock_kills [KILLS]
 """
@@ -6,6 +6,7 @@ python -m benchmarks.clock_kills [KILLS]
 import sys
 import tempfile
 from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -14,20 +15,30 @@ from tests.keeper.kills import kill_at_random
 from tests.standin.fixtures import installed
 from tests.standin.nvml import build
 
+_MACHINES = 2
 
-def main(kills=200):
+
+def on_one_machine(seeds):
     with (
         tempfile.TemporaryDirectory() as name,
         pytest.MonkeyPatch.context() as patch,
         installed(build(Path(name)), Path(name), patch) as machine,
     ):
         counts = Counter()
-        for seed in range(kills):
+        for seed in seeds:
             counts.update(kill_at_random(machine, seed))
         counts["writes to the other GPU"] = machine.gpus[1].write_count
+    return counts
+
+
+def main(kills=1000):
+    counts, seeds = Counter(), [range(first, kills, _MACHINES) for first in range(_MACHINES)]
+    with ProcessPoolExecutor(_MACHINES) as pool:
+        for each in pool.map(on_one_machine, seeds):
+            counts.update(each)
     for label, count in counts.items():
         print(f"{label}: {count}")
-    return bool(counts["left pinned"] or counts["writes to the other GPU"])
+    return bool(counts["left changed"] or counts["writes to the other GPU"])
 
 
 if __name__ == "__main__":

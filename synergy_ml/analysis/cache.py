@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from synergy_ml.base.errors import SynergyError
-from synergy_ml.base.files import write_atomically
+from synergy_ml.base.files import make_folder, write_atomically
 from synergy_ml.base.folders import cache_dir, package_data
 
 
@@ -55,5 +55,5 @@ def store(name: str, document: object) -> None:
     """Dataclasses in the document come back as dictionaries."""
     content = json.dumps(document, default=vars).encode()
     with contextlib.suppress(OSError, RuntimeError, SynergyError):
-        _entry(name).parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_folder(_entry(name).parent, 0o700)
         write_atomically(_entry(name), _digest(content).encode() + b"\n" + content, durable=False)

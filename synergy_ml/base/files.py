@@ -184,6 +184,12 @@ def write_atomically(
                 file.write(_encoded(content))
 
 
+def make_folder(path: Path, mode: int = 0o777) -> None:
+    """With those above it. Under `sudo`, one that is made in the caller's home is the caller's."""
+    with callers_rights(path):
+        path.mkdir(mode, parents=True, exist_ok=True)
+
+
 def write_state(path: Path, content: str, mode: int = 0o666, *, durable: bool = True) -> None:
     """As `write_atomically`, for a file that stays this process's own, also under `sudo`."""
     with _writing(path), _replacing(path.resolve(), mode, durable) as file:

@@ -37,7 +37,7 @@ def callers_rights(path: Path) -> Iterator[None]:
     So a link that the program has left there cannot lead root to a file of the system's.
     """
     caller = sudo_caller()
-    if not (caller and weak_point(path)):
+    if not (caller and weak_point(path) and (path.is_symlink() or weak_point(path.parent))):
         yield
         return
     import ctypes

@@ -13,12 +13,12 @@ def command(
         typer.Option(
             "--device",
             metavar="ID",
-            help="Also unlock this GPU, whatever the journal says. May be repeated.",
+            help="Also unlock this GPU's clocks, whatever the journal says. May be repeated.",
         ),
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Restore the clocks that a killed clock keeper left behind."""
+    """Put back the settings that a killed keeper left behind."""
     from synergy_ml.commands.restore import restore
 
     outcomes = restore(names or [])

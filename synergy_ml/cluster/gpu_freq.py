@@ -29,8 +29,10 @@ def gpu_freq(plan: Plan) -> GpuFreq:
     if not (setting and plan.entries):
         return GpuFreq(None, 1.0, 1.0)
     index, curves = plan.grid.index[setting], [entry.curve for entry in plan.entries]
+    # Where memory cannot be set, naming it fails, and on an MI300 the core clock with it.
+    memory = "" if setting.mem_mhz == plan.grid.default.mem_mhz else f",memory={setting.mem_mhz}"
     return GpuFreq(
-        f"--gpu-freq={setting.core_mhz},memory={setting.mem_mhz}",
+        f"--gpu-freq={setting.core_mhz}{memory}",
         fmean(curve.time.expected[index] for curve in curves),
         fmean(curve.energy.expected[index] for curve in curves),
     )

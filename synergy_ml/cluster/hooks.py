@@ -11,6 +11,7 @@ from typing import TypeVar
 from synergy_ml.base.errors import SynergyError
 from synergy_ml.base.trust import code_places, require_roots_alone
 from synergy_ml.cluster import accounting, slurm
+from synergy_ml.cluster.numbering import in_slurms_order
 from synergy_ml.cluster.slurm import RESOURCE, Job
 from synergy_ml.devices.device import Device, UnreachableGpu
 from synergy_ml.devices.discovery import discover
@@ -94,7 +95,7 @@ def may_be_pinned(folder: StateFolder) -> bool:
 
 
 def node_gpus() -> tuple[list[Device], str]:
-    """All of them in Slurm's order, that of their PCI addresses; and why there are none."""
+    """All of them; and why there are none."""
     for name in ("CUDA_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES"):
         os.environ.pop(name, None)
     os.environ["CUDA_DEVICE_ORDER"] = "PCI_BUS_ID"
@@ -132,7 +133,9 @@ def _looked_up(what: str, ask: Callable[[], _Answer]) -> _Answer:
 def _allocated(job: Job, gpus: list[Device]) -> list[Device] | None:
     if job.gpu_indices is None or any(index >= len(gpus) for index in job.gpu_indices):
         return None
-    return [gpus[index] for index in dict.fromkeys(job.gpu_indices)]
+    indices = dict.fromkeys(job.gpu_indices)
+    ordered = in_slurms_order(gpus, job.node) if 0 < len(indices) < len(gpus) else gpus
+    return ordered and [ordered[index] for index in indices]
 
 
 def _open(folder: StateFolder, device_ids: tuple[str, ...], say: Say) -> None:

@@ -22,6 +22,8 @@ from synergy_ml.cluster.setup import UNIT_NAME
 from synergy_ml.cluster.slurm import RESOURCE
 from synergy_ml.keeper.client import KeeperClient, connect_if_running
 from synergy_ml.keeper.errors import NotGrantedError
+from synergy_ml.keeper.journal import Journal
+from synergy_ml.keeper.recovery import left_behind, unexpected_setting
 from synergy_ml.keeper.state import StateFolder
 
 
@@ -40,6 +42,7 @@ def inspect(node: str) -> list[Finding]:
         "Epilog": lambda: _hook(settings(), "Epilog"),
         "node": partial(_node, node),
         "GPUs": partial(_gpus, node),
+        "settings": _settings,
         "keeper": _keeper,
         "code": _code,
     }
@@ -105,6 +108,14 @@ def _gpus(node: str) -> str:
             f"Slurm has {count} GPUs here, the driver {len(gpus)}. Correct the Gres."
         )
     return f"{len(gpus)}, each with at least {min(len(g.clocks().settings) for g in gpus)} settings"
+
+
+def _settings() -> str:
+    Journal(StateFolder.of_service().journal)  # a damaged one raises
+    found = {gpu.id: unexpected_setting(gpu.vendor, gpu.id) for gpu in node_gpus()[0]}
+    if faults := [f"{gpu_id}: {note}" for gpu_id, note in (found | left_behind()).items() if note]:
+        raise SynergyError(" ".join(faults))
+    return "none was left behind"
 
 
 def _keeper() -> str:

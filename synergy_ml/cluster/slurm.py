@@ -73,6 +73,11 @@ def jobs_on(node: str) -> set[str]:
     return {row[0] for row in _rows("squeue", f"--nodelist={node}", "--format=%A")}
 
 
+def host_names(pattern: str) -> list[str]:
+    """Of a list such as gpu[01-16]."""
+    return _run("scontrol", "show", "hostnames", pattern).split()
+
+
 def configuration() -> dict[str, str]:
     """By slurm.conf's keys. Where a key has several values, they stand on separate lines."""
     found: dict[str, list[str]] = {}

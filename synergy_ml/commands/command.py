@@ -19,6 +19,7 @@ from synergy_ml.commands.relay import relayed_output
 from synergy_ml.commands.trace import Trace
 from synergy_ml.devices.discovery import find_devices
 from synergy_ml.devices.results import Result
+from synergy_ml.keeper.recovery import unexpected_setting
 
 _TRACE_EVERY_S = 1.0
 _CLOCK_EVERY_S = 0.25
@@ -34,8 +35,12 @@ def measure_command(command: Sequence[str], options: Options) -> tuple[int, Resu
         panel = stack.enter_context(open_panel(options.devices))
         _share_with_ranks(panel, stack)
         _find_idle_power(panel, options)
+        unexpected = _unexpected_settings(panel)
         with command_clocks(panel.devices, options) as clocks:
             status, result = _run(command, options, panel, clocks)
+    # Those that were there throughout: a keeper that was started has mended the rest.
+    lasting = [note for note in unexpected and _unexpected_settings(panel) if note in unexpected]
+    result = replace(result, notes=(*result.notes, *lasting))
     if wall_meter:
         # It sees the whole host, so beside other devices it would count them twice.
         alone = not any(device.in_total for device in result.devices)
@@ -50,6 +55,11 @@ def measure_command(command: Sequence[str], options: Options) -> tuple[int, Resu
     if options.target:
         result = _with_tuning(result, clocks)
     return status, replace(result, notes=(*result.notes, *filter(None, [elsewhere])))
+
+
+def _unexpected_settings(panel: Panel) -> list[str]:
+    found = {each.id: unexpected_setting(each.vendor, each.id) for each in panel.devices}
+    return [f"{device_id}: {note}" for device_id, note in found.items() if note]
 
 
 def _with_tuning(result: Result, clocks: CommandClocks) -> Result:

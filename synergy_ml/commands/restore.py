@@ -27,7 +27,7 @@ def restore(names: Sequence[str]) -> list[Restoration]:
     for device in named:
         if device.vendor not in KNOBS or device.is_slice:
             raise InputError(f"{device.id}: has no clocks of its own to unlock. Name a whole GPU.")
-    folders = dict.fromkeys([StateFolder.of_user(), StateFolder.in_use()])
+    folders = dict.fromkeys([StateFolder.of_user(), StateFolder.of_service()])
     own = [folder for folder in folders if os.geteuid() == 0 or not folder.is_service]
     if read_only():
         ids = [each.device_id for folder in own for each in Journal(folder.journal).entries]

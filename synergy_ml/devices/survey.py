@@ -4,9 +4,11 @@ from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
+from synergy_ml.devices.actuator import Actuator
 from synergy_ml.devices.device import Device, optional
 from synergy_ml.keeper.controls import read_only
 from synergy_ml.keeper.errors import DeviceError
+from synergy_ml.keeper.recovery import unexpected_setting
 
 
 def describe(device: Device, index: int | None) -> dict[str, Any]:
@@ -15,6 +17,7 @@ def describe(device: Device, index: int | None) -> dict[str, Any]:
     refusal = device.clock_refusal()
     if not refusal and read_only() and device.vendor != "replay":
         refusal = "SYNERGY_READ_ONLY is set. Unset it to let clocks be set."
+    limits = Actuator(device).power_limits
     description = {
         "index": index,
         "id": device.id,
@@ -27,6 +30,8 @@ def describe(device: Device, index: int | None) -> dict[str, Any]:
         "power_problem": no_power,
         **asdict(device.status()),
         "clocks": _clocks(device),
+        "power_limits": limits and asdict(limits),
+        "left_behind": unexpected_setting(device.vendor, device.id),
         "can_set_clocks": refusal is None,
         "remedy": refusal,
         "caveat": device.caveat,

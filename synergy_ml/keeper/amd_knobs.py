@@ -63,12 +63,12 @@ class AmdControls:
             return "setting its clocks needs ROCm 6.4 or later"
         return None
 
-    def seen_lock(self) -> str | None:
+    def seen_lock(self, own_mhz: int = 0) -> str | None:
         with suppress(DeviceError):
             if self._level() == (_DETERMINISM,):
-                return "it is in determinism mode"
+                return "its clocks are in determinism mode"
             if self._level() == (_MANUAL,) and not self._is_continuous:
-                return "its clock levels were chosen by hand"
+                return "its clocks are held at chosen levels"
         return None
 
     def unlocking(self) -> list[str]:

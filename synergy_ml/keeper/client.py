@@ -90,7 +90,7 @@ class KeeperClient:
             restored: dict[str, str | None] = {}
             try:
                 self._wishes.clear()
-                if self._has_asked_to_set:
+                if self._has_asked_to_set and not self._has_ended_cleanly():
                     self._ask({"op": "release"})
                     # What a release could not restore, or a dead keeper left, is still journalled.
                     for pause_s in _PAUSES_S:
@@ -102,6 +102,10 @@ class KeeperClient:
                 self._entries.clear()
                 self._disconnect()
         return {device: cause for device, cause in restored.items() if cause}
+
+    def _has_ended_cleanly(self) -> bool:
+        folder = self._folder
+        return folder.is_service and not (os.path.exists(folder.journal) or is_served(folder))  # noqa: PTH110 (never raises)
 
     def _ask(self, request: Message) -> tuple[Message, float]:
         """Every request can be repeated, so a keeper that has died is simply replaced."""
@@ -128,12 +132,13 @@ class KeeperClient:
         raise DeviceError(f"the clock keeper keeps dying; see {log}")
 
     def _resume(self, connection: socket.socket) -> None:
-        """What the new keeper refuses is given up, and the actuator sees that it does not hold."""
+        """A private keeper sets it all again. A service, which an administrator may have stopped
+        on purpose, waits for the next request; the actuator sees that its setting does not hold."""
         for device_id in list(self._entries):
             self._exchange(connection, {"op": "adopt", "entries": self._entries[device_id]})
             del self._entries[device_id]
         for device_id, wish in list(self._wishes.items()):
-            if self._exchange(connection, wish).get("wait_s") != 0:
+            if self._folder.is_service or self._exchange(connection, wish).get("wait_s") != 0:
                 del self._wishes[device_id]
 
     def _exchange(self, connection: socket.socket, request: Message) -> Message:

@@ -39,8 +39,11 @@ class Controls(Protocol):
     def lock_refusal(self) -> str | None:
         """Why no clock can be set, where that shows without trying."""
 
-    def seen_lock(self) -> str | None:
-        """What shows that the clocks are held in a way that cannot be read, and so not put back."""
+    def seen_lock(self, own_mhz: int = 0) -> str | None:
+        """What shows that the clocks are held in a way that cannot be read, and so not put back.
+
+        `own_mhz` is a lock of ours that has only just gone.
+        """
 
     def unlocking(self) -> list[str]:
         """The knobs to reset, in order, when nothing is known of what was found."""

@@ -34,7 +34,7 @@ class Lender:
         self._limits = limits or Limits()
         self._loans: dict[str, _Loan] = {}
         self._switched_s: dict[str, float] = {}
-        self._freed_s: dict[str, float] = {}
+        self._last_lock: dict[str, tuple[int, float]] = {}  # its clock, and when it went
 
     def loans(self) -> list[tuple[Peer, str]]:
         return [(peer, device) for device, loan in self._loans.items() for peer in loan.wishes]
@@ -82,9 +82,9 @@ class Lender:
         if loan and holder in loan.wishes:
             loan.wishes[holder] = None
             if loan.setting:
-                self._switched_s[device_id] = self._freed_s[device_id] = time.monotonic()
-            loan.setting = None
-            loan.switcher.put_back()
+                self._switched_s[device_id] = time.monotonic()
+            if failure := self._restore(device_id, loan):
+                raise DeviceError(failure)
 
     def take_back(self, holder: Peer, device_id: str | None = None) -> dict[str, str | None]:
         """That GPU or all, whatever the dwell. Returns, by device, why it failed or None.
@@ -130,10 +130,9 @@ class Lender:
 
     def _check_for_lock(self, loan: _Loan, device_id: str) -> None:
         """The journal's own entries, and a lock that has only just gone, are not another's."""
-        just_freed = time.monotonic() < self._freed_s.get(device_id, -math.inf) + SETTLING_S
-        if just_freed or self.journal.of(device_id):
-            return
-        if sign := loan.switcher.controls.seen_lock():
+        own_mhz, freed_s = self._last_lock.get(device_id, (0, math.inf))
+        sign = loan.switcher.controls.seen_lock(own_mhz * (time.monotonic() < freed_s + SETTLING_S))
+        if sign and not self.journal.of(device_id):
             raise DeviceError(
                 f"{sign} by another tool, which could not be put back. Root can take the GPU over "
                 f"with {TAKE_OVER_VARIABLE}=1, or unlock it with `synergy-ml restore --device ID`"
@@ -141,6 +140,7 @@ class Lender:
 
     def _switch(self, loan: _Loan, device_id: str, wish: Setting | None) -> None:
         self._loans[device_id] = loan
+        self._note_lock(device_id, loan)
         try:
             if wish:
                 loan.switcher.switch(wish)
@@ -150,20 +150,23 @@ class Lender:
             self._restore(device_id, self._loans.pop(device_id))
             raise
         loan.setting = wish
-        self._switched_s[device_id] = self._freed_s[device_id] = time.monotonic()
+        self._switched_s[device_id] = time.monotonic()
 
     def _restore(self, device_id: str, loan: _Loan | None) -> str | None:
-        was_set = bool(self.journal.of(device_id))
         try:
             if loan:
+                self._note_lock(device_id, loan)
+                loan.setting = None
                 loan.switcher.put_back()
             else:
                 put_back(self.journal, device_id)
         except (SynergyError, OSError) as error:
             return str(error)
-        if was_set:
-            self._freed_s[device_id] = time.monotonic()
         return None
+
+    def _note_lock(self, device_id: str, loan: _Loan) -> None:
+        if loan.setting and loan.setting.core_mhz:
+            self._last_lock[device_id] = loan.setting.core_mhz, time.monotonic()
 
 
 def _speed(loan: _Loan, wish: Setting | None) -> tuple[float, ...]:

@@ -55,7 +55,6 @@ class Limits:
     power_w: tuple[int, int] | None = None
     lever: Literal["clock", "power-limit"] | None = None  # the only one that is lent
     dwell_s: float = LEAST_DWELL_S
-    governs: bool = False  # whether an agent governs the GPUs that no program has claimed
 
     @property
     def rule(self) -> str:
@@ -110,7 +109,6 @@ def site_limits() -> Limits:
             power_w=_span(stated.get("power_w")),
             lever=stated.get("lever", "clock"),  # a service that names none knows only clocks
             dwell_s=float(stated["dwell_s"]),
-            governs=bool(stated.get("governs")),
         )
     except (SynergyError, LookupError, TypeError, ValueError):
         return Limits()  # the service still refuses what it does not allow, and says why

@@ -97,7 +97,7 @@ class NvidiaControls:
                 return "it has neither locked clocks nor application clocks"
         return None
 
-    def seen_lock(self) -> str | None:
+    def seen_lock(self, own_mhz: int = 0) -> str | None:
         """The reason "applications clocks setting" is given for a lock too. But untouched GPUs
         also give it, when they stand at their application clock; so the clock must be another."""
         with suppress(DeviceError):
@@ -105,7 +105,7 @@ class NvidiaControls:
             if reasons & ~_REASON_IDLE != _REASON_CLOCK_SETTING:
                 return None
             core_mhz, clocks = self._call("GetClockInfo", CLOCK_CORE), self.clocks
-            explained_mhz = [clocks.highest_mhz, clocks.default.core_mhz]
+            explained_mhz = [clocks.highest_mhz, clocks.default.core_mhz, own_mhz]
             explained_mhz += [clocks.settings[0].core_mhz] * (reasons & _REASON_IDLE)
             with suppress(UnsupportedError):
                 explained_mhz.append(self._call("GetApplicationsClock", CLOCK_CORE))

@@ -1,11 +1,11 @@
-"""Mends clocks after a keeper was killed."""
+"""Finds and mends what a killed keeper has left behind."""
 
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 
 from synergy_ml.base.errors import SynergyError
-from synergy_ml.keeper.client import KeeperClient, connect_if_running
+from synergy_ml.keeper.client import KeeperClient, connect_if_running, is_served
 from synergy_ml.keeper.controls import open_controls, write
 from synergy_ml.keeper.errors import DeviceError, UnsupportedError
 from synergy_ml.keeper.journal import Journal
@@ -13,6 +13,7 @@ from synergy_ml.keeper.lending import Lender
 from synergy_ml.keeper.state import StateFolder
 
 _PATIENCE_S = 10.0
+_REMEDY = "Run `sudo synergy-ml restore`."
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,33 @@ def readable_journal() -> Journal | None:
         return Journal(StateFolder.in_use().journal)
     except (SynergyError, OSError):
         return None
+
+
+def left_behind() -> dict[str, str]:
+    """By device, what a journal names that no keeper will put back by itself. Only reads."""
+    found: dict[str, str] = {}
+    for folder in (StateFolder.of_user(), StateFolder.of_service()):
+        with suppress(SynergyError, OSError):
+            entries = Journal(folder.journal).entries
+            is_kept = bool(entries) and is_served(folder)
+            for entry in entries:
+                if entry.failure or not is_kept:
+                    cause = entry.failure or "its keeper was killed"
+                    found[entry.device_id] = f"A setting was left behind ({cause}). {_REMEDY}"
+    return found
+
+
+def unexpected_setting(vendor: str, device_id: str) -> str | None:
+    """A sentence on what was left behind, or on a lock that no journal explains. Only reads."""
+    if left := left_behind().get(device_id):
+        return left
+    journal = readable_journal()
+    with suppress(DeviceError):
+        is_lent = journal and journal.of(device_id)
+        if not is_lent and (sign := open_controls(vendor, device_id).seen_lock()):
+            remedy = f"If it was left behind, run `sudo synergy-ml restore --device {device_id}`."
+            return f"{sign[0].upper()}{sign[1:]} by another program. {remedy}"
+    return None
 
 
 def unlock(vendor: str, device_id: str) -> None:

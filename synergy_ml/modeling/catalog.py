@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from synergy_ml.base.errors import InputError, SynergyError, SynergyWarning
-from synergy_ml.base.files import StrPath, read_bytes, write_atomically
+from synergy_ml.base.files import StrPath, make_folder, read_bytes, write_atomically
 from synergy_ml.base.folders import package_data, user_data_dir
 from synergy_ml.core.plans import name_match
 from synergy_ml.modeling import boards
@@ -90,7 +90,7 @@ def add_model(path: Path) -> Path:
     if target.exists() and read_bytes(target) != content:
         raise InputError(f"{target}: another model has this name. Delete it, or rename {path}.")
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(target.parent)
     except OSError as error:
         raise SynergyError(f"{target.parent}: cannot be created ({error.strerror}).") from None
     write_atomically(target, content)

@@ -14,7 +14,9 @@ def device_lines(device: dict[str, Any]) -> Iterator[str]:
         "energy": _sensors(device),
         "now": _present_state(device),
         **(_clock_facts(device["clocks"]) if device["clocks"] else {}),
+        "power": device["power_limits"] and _power_fact(device["power_limits"]),
         "can set": "yes" if device["can_set_clocks"] else f"no. {device['remedy']}",
+        "warning": device["left_behind"],
         "note": device["caveat"],
     }
     if device["vendor"] == "rapl":
@@ -40,6 +42,13 @@ def _present_state(device: dict[str, Any]) -> str:
     }
     parts = [text.format(device[key]) for key, text in formats.items() if device[key] is not None]
     return ", ".join([*parts, *(f"throttled by {cause}" for cause in device["throttling"] or ())])
+
+
+def _power_fact(limits: dict[str, Any]) -> str:
+    text = "limit {found_w} W"
+    if limits["least_w"] < limits["found_w"]:
+        text += ", and {least_w} to {greatest_w} W may be set"
+    return "; ".join(filter(None, [text.format(**limits), limits["site_rule"]]))
 
 
 def _clock_facts(clocks: dict[str, Any]) -> dict[str, str]:

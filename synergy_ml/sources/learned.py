@@ -9,7 +9,7 @@ from typing import Annotated
 from msgspec import Meta, Struct, to_builtins
 
 from synergy_ml.base.errors import SynergyError
-from synergy_ml.base.files import JsonFormat, write_atomically
+from synergy_ml.base.files import JsonFormat, make_folder, write_atomically
 from synergy_ml.base.folders import cache_dir
 from synergy_ml.core.curves import Measurement, measured_curve
 from synergy_ml.core.schemas import read_document
@@ -58,5 +58,5 @@ def best_recalled(path: Path, target: Target, max_slowdown: float | None) -> Set
 def remember(path: Path, name: str, measurements: Iterable[Measurement]) -> None:
     runs = [_Run(stored_setting(run.setting), run.time_s, run.energy_j) for run in measurements]
     with suppress(OSError, SynergyError, ValueError):
-        path.parent.mkdir(parents=True, exist_ok=True)
+        make_folder(path.parent)
         write_atomically(path, _FORMAT.dumps(to_builtins(_Learned(name, runs))), durable=False)

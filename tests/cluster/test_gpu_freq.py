@@ -10,7 +10,7 @@ def test_the_flag_is_the_choice_of_a_single_kernel_and_absent_at_the_default(cli
     name = cli(*PREDICT, "--json").json["kernels"][0]["name"]
     found = cli(*PREDICT, "--kernel", name, "--target", "MIN_ENERGY", "--json").json
     (choice,) = found["kernels"][0]["choices"]
-    assert found["gpu_freq"]["flag"] == f"--gpu-freq={choice['core_mhz']},memory=877"
+    assert found["gpu_freq"]["flag"] == f"--gpu-freq={choice['core_mhz']}"
     assert found["gpu_freq"]["energy_ratio"] == pytest.approx(choice["energy_ratio"])
     assert "needs no --gpu-freq" in cli(*PREDICT, "--target", "MAX_PERF").stdout
 

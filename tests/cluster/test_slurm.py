@@ -72,8 +72,19 @@ def test_an_exclusive_job_that_asks_gets_its_clock_and_its_energy_is_recorded(cl
     step_j = sum(gpu.power_w * gpu.step_s for gpu in node.gpus)
     assert result["energy_j"] - step_j < record["energy_j"] < all_j + step_j
     wait_for(lambda: f"revoked: job {record['job']}," in node.log.read_text())
-    for entry in (f"granted: job {record['job']},", f"{node.gpus[0].id}, 900,1215", "restored: "):
+    for entry in (f"granted: job {record['job']},", f"{node.gpus[0].id}, 900 MHz", "restored: "):
         assert entry in node.log.read_text()
+
+
+def test_a_job_is_charged_for_the_gpu_of_its_device_file(cluster):
+    first, second = cluster.nodes["b"].gpus
+    first.minor, second.minor = 1, 0
+    try:
+        assert cluster.srun("-w b --gres=gpu:1", "printenv", "SLURM_STEP_GPUS").stdout == "0\n"
+        cluster.wait_until_idle()
+    finally:
+        first.minor, second.minor = 0, 1
+    assert [each["id"] for each in cluster.energy_records("b")[-1]["devices"]] == [second.id]
 
 
 def test_jobs_that_fail_a_check_run_on_without_a_clock_whatever_their_text(cluster):
@@ -226,6 +237,11 @@ def test_check_passes_an_installation_and_names_each_fault(cluster):
         return found
 
     assert faults("a") == set()
+    cluster.nodes["a"].gpus[1].locked_core_mhz = 900
+    try:
+        assert faults("a") == {"settings"}
+    finally:
+        cluster.nodes["a"].gpus[1].locked_core_mhz = 0
     loosened = [cluster.folder / "ours" / "epilog", next(cluster.site.prefix.rglob("pynvml.py"))]
     modes = [path.stat().st_mode for path in loosened]
     try:

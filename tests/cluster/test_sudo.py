@@ -64,7 +64,8 @@ def test_a_private_file_stays_its_users_and_a_new_one_in_roots_folder_becomes_it
     output, trace = home.home / "result.json", home.folder / "trace.csv"
     output.touch(0o600)
     os.chown(output, CALLER.pw_uid, CALLER.pw_gid)
-    assert home.run("measure", "-o", output, "--trace", trace, "--", "true").returncode == 0
+    for _ in range(2):
+        assert home.run("measure", "-o", output, "--trace", trace, "--", "true").returncode == 0
     assert (output.stat().st_uid, output.stat().st_mode & 0o777) == (CALLER.pw_uid, 0o600)
     assert trace.stat().st_uid == CALLER.pw_uid
 

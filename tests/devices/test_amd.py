@@ -1,3 +1,4 @@
+import json
 import time
 
 import pytest
@@ -7,6 +8,7 @@ from synergy_ml.cluster.slurm import Job
 from synergy_ml.commands.measurement import measure
 from synergy_ml.commands.ranks import hide_other_gpus
 from synergy_ml.core.settings import Setting
+from synergy_ml.devices.actuator import Actuator
 from synergy_ml.devices.device import Status
 from synergy_ml.devices.discovery import discover, find_gpu
 from synergy_ml.devices.meter import stop_meters
@@ -14,6 +16,7 @@ from synergy_ml.keeper import amd_smi as library
 from synergy_ml.keeper.errors import DeviceError, NoPermissionError
 from synergy_ml.keeper.journal import Journal
 from synergy_ml.keeper.lending import Lender
+from synergy_ml.keeper.limits import PowerLimits
 from synergy_ml.keeper.peers import Peer
 from synergy_ml.keeper.state import StateFolder
 from tests.standin import amd_smi
@@ -128,3 +131,67 @@ def test_a_refused_clock_does_not_leave_manual_mode_on(gpus, tmp_path, status, e
         Lender(Journal(tmp_path / "journal")).set(HOLDER, "amd", gpus[0].id, 900, None)
     assert not gpus[0].manual
     assert not (tmp_path / "journal").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "level", "caps_mhz"),
+    [
+        ("Instinct MI300X", amd_smi.AUTO, {}),
+        ("Instinct MI300X", amd_smi.MANUAL, {SYS: 1500}),
+        ("Radeon RX 7900 XTX", amd_smi.AUTO, {}),
+        ("Radeon RX 7900 XTX", amd_smi.HIGH, {SYS: 1500}),
+    ],
+)
+def test_the_level_the_caps_and_the_limit_are_put_back(gpus, tmp_path, name, level, caps_mhz):
+    gpu = gpus[0]
+    gpu.name, gpu.level, gpu.caps_mhz, gpu.limit_w = name, level, dict(caps_mhz), 250
+    gpu.levels_mhz[SYS] = [500, 813, 1700]
+    found = gpu.settings
+    Lender(Journal(tmp_path / "journal")).set(HOLDER, "amd", gpu.id, 1100, 600, 200)
+    memory = ({}, {SYS: 1100, MEM: 600}) if "MI300" in name else ({MEM: 1}, {SYS: 1100})
+    assert gpu.settings == (amd_smi.MANUAL, *memory, 200)
+    assert Lender(Journal(tmp_path / "journal")).mend() == {gpu.id: None}
+    assert gpu.settings == found
+
+
+def test_a_limit_alone_leaves_the_level_and_never_rises(gpus, tmp_path):
+    gpus[0].limit_w, lender = 250, Lender(Journal(tmp_path / "journal"))
+    assert Actuator(find_gpu(gpus[0].id)).power_limits == PowerLimits(73, 250, 250)
+    with pytest.raises(DeviceError, match="above the limit that was found"):
+        lender.set(HOLDER, "amd", gpus[0].id, None, None, 260)
+    lender.set(HOLDER, "amd", gpus[0].id, None, None, 200)
+    assert gpus[0].settings == (amd_smi.AUTO, {}, {}, 200)
+
+
+@pytest.mark.parametrize("level", [amd_smi.MANUAL, amd_smi.DETERMINISM])
+def test_a_mode_that_could_not_be_put_back_is_left_alone(gpus, tmp_path, level):
+    gpus[0].level, gpus[0].allowed = level, {SYS: 0b100}
+    with pytest.raises(DeviceError, match="by another tool"):
+        Lender(Journal(tmp_path / "journal")).set(HOLDER, "amd", gpus[0].id, 900, None)
+    assert gpus[0].settings == (level, {SYS: 0b100}, {}, 290)
+
+
+def test_a_version_1_journal_frees_a_radeons_cap_too(gpus, tmp_path):
+    gpu, journal = gpus[0], tmp_path / "journal"
+    gpu.name, gpu.levels_mhz[SYS] = "Radeon", [500, 813, 1700]
+    gpu.level, gpu.caps_mhz = amd_smi.MANUAL, {SYS: 1100}
+    pin = {"vendor": "amd", "device_id": gpu.id, "knob": "level", "applied": True}
+    document = {"format": "synergy-ml clock journal", "version": 1, "pins": [pin]}
+    journal.write_text(json.dumps(document))
+    assert Lender(Journal(journal)).mend() == {gpu.id: None}
+    assert gpu.settings == (amd_smi.AUTO, {}, {}, 290)
+
+
+def test_gpus_that_share_a_uuid_are_told_apart(gpus, tmp_path):
+    gpus[1].serial, lender = 1, Lender(Journal(tmp_path / "journal"))
+    with pytest.raises(DeviceError, match="knows this GPU as"):
+        lender.set(HOLDER, "amd", gpus[1].id, 900, None)
+    lender.set(HOLDER, "amd", find_gpu("0000:20:00.0").id, 900, None)
+    assert [gpu.manual for gpu in gpus] == [False, True]
+
+
+def test_an_older_rocm_is_named_and_nothing_is_written(gpus, tmp_path, monkeypatch):
+    monkeypatch.delattr(library.library(), "amdsmi_get_gpu_enumeration_info")
+    with pytest.raises(DeviceError, match=r"ROCm 6\.4"):
+        Lender(Journal(tmp_path / "journal")).set(HOLDER, "amd", gpus[0].id, 900, None)
+    assert not gpus[0].manual

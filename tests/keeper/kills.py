@@ -1,4 +1,4 @@
-"""Ends programs that hold a clock, at seeded random moments."""
+"""Kills programs that hold a setting, and their keepers, at seeded random moments."""
 
 import os
 import random
@@ -7,21 +7,26 @@ import subprocess
 import sys
 import time
 from collections import Counter
-from contextlib import suppress
+from contextlib import closing, suppress
 
+from synergy_ml.commands.restore import restore
+from synergy_ml.keeper.client import KeeperClient
+from tests.standin import nvml
 from tests.standin.fixtures import wait_for
 
 # Its child leaves the process group and, forked behind Python's back, keeps the keeper's socket.
 SWITCHER = """
 import ctypes, itertools, os, sys, time
+from synergy_ml.core.settings import Setting
 from synergy_ml.devices.discovery import find_gpu
 from synergy_ml.devices.actuator import Actuators
 
 gpu = find_gpu(0)
+settings = [Setting(900, 1215, 300), Setting(600, 810), Setting(0, 1215, 200), None]
 print("ready", flush=True)
 with Actuators() as actuators:
-    for turn, core_mhz in enumerate(itertools.cycle([900, 600])):
-        assert actuators.of(gpu).request_clock(core_mhz, 810 if turn % 3 else None).applied
+    for turn, setting in enumerate(itertools.cycle(settings)):
+        assert actuators.of(gpu).request(setting).applied
         if turn == 0 and sys.argv[1] == "fork" and ctypes.CDLL(None).fork() == 0:
             print(os.getpid(), flush=True)
             os.setsid()
@@ -31,41 +36,76 @@ with Actuators() as actuators:
 """
 RUN = [sys.executable, "-m", "synergy_ml", "run", "--device", "0", "--clock", "900,810", "--"]
 LEAVES_A_CHILD = "setsid sleep 60 >&- & echo $!; exec sleep 60"
+VICTIMS = ("program", "keeper", "keeper, then program", "program, then keeper", "both at once")
 
 
 def kill_at_random(machine, seed, number=signal.SIGKILL):
-    """Returns what happened: whether the clock was pinned at the kill, and whether it stayed so."""
+    """Returns what happened: whether the GPU was changed at the kill, and whether it stayed so."""
     chance, gpu = random.Random(seed), machine.gpus[0]
+    gpu.limit_w, gpu.application_core_mhz, gpu.application_mem_mhz = 400, 1200, 1215
     gpu.write_s = chance.choice([0, 0.01, 0.03])
-    kind = ("run", "switch", "fork")[seed % 3]
+    gpu.fail(chance.choice([0, 0, nvml.NOT_SUPPORTED]), "set_core", "set_memory")
+    found, writes = gpu.settings, gpu.write_count
+    kind, victims = ("run", "switch", "fork")[seed % 3], VICTIMS[seed % len(VICTIMS)]
     command = [*RUN, "sh", "-c", LEAVES_A_CHILD] if kind == "run" else None
-    log = machine.state_folder.path.with_name("errors")
-    with (
-        log.open("w") as errors,
-        subprocess.Popen(
-            command or [sys.executable, "-c", SWITCHER, kind],
-            stdout=subprocess.PIPE,
-            stderr=errors,
-            start_new_session=True,
-            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-        ) as program,
-    ):
-        writes, asked = gpu.write_count, True
-        if chance.random() < 0.75:  # else the kill may come while the keeper is still starting
-            with suppress(AssertionError):
-                wait_for(lambda: gpu.write_count > writes)
-            asked = gpu.write_count > writes
-        time.sleep(chance.uniform(0, 0.3))
-        pinned = gpu.pinned
-        os.killpg(program.pid, number)
-        program.wait(30)
+    with subprocess.Popen(
+        command or [sys.executable, "-c", SWITCHER, kind],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as program:
+        try:
+            # Else the kill may come while the keeper is still starting.
+            if victims != "program" or chance.random() < 0.75:
+                wait_for(lambda: gpu.write_count > writes, 60)
+            time.sleep(chance.uniform(0, 0.3))
+            changed = gpu.settings != found
+            _kill(victims, program, gpu, number, chance)
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(program.pid, signal.SIGKILL)
         # Past a write that was under way, and past the keeper's look at who is alive.
         time.sleep(0.1)
+        if victims == "both at once":
+            _mend(by_restore=seed % 2)
         with suppress(AssertionError):
-            wait_for(lambda: not gpu.pinned and not machine.state_folder.journal.exists(), 10)
-        left = gpu.pinned
+            wait_for(lambda: gpu.settings == found and not machine.state_folder.journal.exists())
+        left = gpu.settings != found
         for word in program.stdout.read().split():
             with suppress(ValueError, ProcessLookupError):
                 os.kill(int(word), signal.SIGKILL)
-    assert asked, f"seed {seed} never set a clock: {log.read_text()}"
-    return Counter({number.name: 1, "pinned at the kill": pinned, "left pinned": left})
+    if left:
+        print(f"seed {seed} ({victims}, {kind}): {gpu.settings}")
+        _mend(by_restore=True)
+    return Counter({victims: 1, "changed at the kill": changed, "left changed": left})
+
+
+def _kill(victims, program, gpu, number, chance):
+    def kill_keeper():
+        with suppress(ProcessLookupError):
+            os.kill(gpu.writes[-1].pid, number)
+
+    def kill_program(number=number):
+        os.killpg(program.pid, number)
+        program.wait(60)
+
+    first, second = {
+        "program": (kill_program, None),
+        "keeper": (kill_keeper, lambda: kill_program(signal.SIGINT)),  # which lets it end in order
+        "keeper, then program": (kill_keeper, kill_program),
+        "program, then keeper": (kill_program, kill_keeper),
+        "both at once": (kill_keeper, kill_program),
+    }[victims]
+    first()
+    if second:
+        time.sleep(0 if victims == "both at once" else chance.uniform(0.3, 0.6))
+        second()
+
+
+def _mend(by_restore):
+    if by_restore:
+        restore([])
+    else:
+        with closing(KeeperClient()) as client:
+            client.check("any")  # which starts a keeper

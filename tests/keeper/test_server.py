@@ -141,8 +141,8 @@ def test_a_long_folder_name_works_and_an_idle_keeper_leaves(standin, tmp_path):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
 def test_a_keeper_that_is_told_to_end_restores_first(standin, holder, number):
-    os.kill(keeper_of(standin.state_folder), number)
-    wait_for(lambda: not standin.gpus[0].pinned)
+    os.kill(first := keeper_of(standin.state_folder), number)
+    wait_for(lambda: ("reset_core", first) in [(w.call, w.pid) for w in standin.gpus[0].writes])
 
 
 def test_of_programs_that_start_together_exactly_one_gets_the_gpu(standin):
