@@ -12,9 +12,9 @@ from timed_launches import build_launches
 
 from synergy_ml.analysis.extract import extract_features
 from synergy_ml.core.features import KernelFeatures
-from synergy_ml.modeling.launch_time import Device, demands
+from synergy_ml.modeling.launch_time import DeviceRates, demands
 from synergy_ml.modeling.model import describe
-from synergy_ml.modeling.physics import Clocks, Kernels, Timing
+from synergy_ml.modeling.physics import Clocks, Kernels, TimeShape
 from synergy_ml.modeling.physics_fit import fit_timing
 from synergy_ml.tables.sweep_reader import read_sweeps
 
@@ -77,7 +77,7 @@ def with_launches(programs, board, power, dram_w, costs, without_kind=None):
     """
     readings, measured = _power_readings(board.model), timings(board.model)
     chosen = [launches()[name] for name in readings if launches()[name].kind != without_kind]
-    device, logs, dram_active = Device.of(board.hardware(), board.core_mhz), [], []
+    device, logs, dram_active = DeviceRates.of(board.hardware(), board.core_mhz), [], []
     for launch in chosen:
         own = demands(describe(launch.features, board.l2_mib * 2**20).values, device, costs)
         time_s = own.time_s(costs, _SHAPE_CLOCKS)
@@ -100,7 +100,7 @@ def with_launches(programs, board, power, dram_w, costs, without_kind=None):
     weight *= _LAUNCHES_SHARE / weight.sum()
     programs = replace(programs, weight=programs.weight * (1 - _LAUNCHES_SHARE))
     return Kernels(
-        Timing(*map(np.concatenate, zip(programs.timing, timing, strict=True))),
+        TimeShape(*map(np.concatenate, zip(programs.timing, timing, strict=True))),
         np.r_[programs.core_w, core_w],
         np.r_[programs.memory_w, memory_w],
         np.r_[programs.dram_active, dram_active],

@@ -16,7 +16,7 @@ from scipy.optimize import least_squares
 
 from synergy_ml.core.curves import Measurement
 from synergy_ml.core.targets import Target
-from synergy_ml.modeling.launch_time import COSTS_FILE, Costs, Device, demands
+from synergy_ml.modeling.launch_time import COSTS_FILE, Costs, DeviceRates, demands
 from synergy_ml.modeling.model import describe
 from synergy_ml.report.terminal import print_table
 
@@ -48,7 +48,7 @@ USUAL = Costs(
     wait_overlap=2.5,
     busy_overlap=12,
 )
-LEEWAY, TIME_SCATTER, SLOWDOWN_SCATTER = 0.5, 0.15, 0.02
+LEEWAY, BOARD_LEEWAY, TIME_SCATTER, SLOWDOWN_SCATTER = 0.5, 0.15, 0.15, 0.02
 BOARDS = ("h100", "h200")
 CAP = 0.05
 
@@ -65,19 +65,19 @@ def timed(board):
 
 
 def fit_costs(tables, without_kind=None):
-    """For each board. They differ in the knee alone."""
+    """For each board. They differ only as far as their timings show."""
     problems = [
-        (Device.of(board.hardware(), board.core_mhz), {c: rows[c].to_numpy() for c in rows})
+        (DeviceRates.of(board.hardware(), board.core_mhz), {c: rows[c].to_numpy() for c in rows})
         for board, table in tables
         for rows in [table[table.kind != without_kind]]
     ]
 
     def of_boards(logs):
-        costs, knees = Costs(*USUAL * np.exp(logs[: len(USUAL)])), logs[len(USUAL) :]
-        return [costs._replace(l2_knee=USUAL.l2_knee * np.exp(knee)) for knee in knees]
+        common, *own = logs.reshape(-1, len(USUAL))
+        return [Costs(*USUAL * np.exp(common + each)) for each in own]
 
     def misfit(logs):
-        parts = [logs / LEEWAY]
+        parts = [logs[: len(USUAL)] / LEEWAY, logs[len(USUAL) :] / BOARD_LEEWAY]
         for costs, (device, rows) in zip(of_boards(logs), problems, strict=True):
             own, weight = demands(rows, device, costs), np.where(rows["is_everyday"], 1, 0.6)
             top_s = own.time_s(costs)
@@ -86,19 +86,15 @@ def fit_costs(tables, without_kind=None):
             parts.append(weight * (slowdown - rows["slowdown"]) / SLOWDOWN_SCATTER)
         return np.concatenate(parts)
 
-    return of_boards(least_squares(misfit, np.zeros(len(USUAL) + len(tables)), loss="soft_l1").x)
+    start = np.zeros(len(USUAL) * (1 + len(tables)))
+    return of_boards(least_squares(misfit, start, loss="soft_l1").x)
 
 
 def write_costs(tables):
-    fitted = fit_costs(tables)
     lines = ["# Written by benchmarks/static_time.py. launch_time.py says what each means."]
-    lines += [
-        f"{key} = {value:.4g}" for key, value in fitted[0]._asdict().items() if key != "l2_knee"
-    ]
-    lines += ["", "[l2_knee]"]
-    lines += [
-        f'"{b.name}" = {costs.l2_knee:.4g}' for (b, _), costs in zip(tables, fitted, strict=True)
-    ]
+    for (board, _), costs in zip(tables, fit_costs(tables), strict=True):
+        lines += ["", f'["{board.name}"]']
+        lines += [f"{key} = {value:.4g}" for key, value in costs._asdict().items()]
     (Path(__file__).parent.parent / "models" / COSTS_FILE).write_text("\n".join(lines) + "\n")
 
 
@@ -189,7 +185,7 @@ def main():
     print_scores(results, ["board", "evidence"])
     print("\nFrom source and sizes:")
     print_scores(results[results.evidence == "source and sizes"], ["kind"])
-    print("\nEach board with the costs, and the knee, of the other alone:")
+    print("\nEach board with the costs of the other alone:")
     swapped = [cross_validate([a], options.data, [b]) for a, b in permutations(tables)]
     print_scores(pd.concat(swapped), ["board", "evidence"])
     print_repeatability()

@@ -33,7 +33,7 @@ from synergy_ml.analysis.ptx.short_names import WIDTH
 from synergy_ml.analysis.request import (
     Arguments,
     KernelNames,
-    Request,
+    KernelRequest,
     SizesByKernel,
     argument_key,
     describe_request,
@@ -148,7 +148,7 @@ def _definition(name: str, value: object) -> str:
 def extract_all(
     paths: StrPath | Iterable[StrPath],
     flags: Flags,
-    request: Request,
+    request: KernelRequest,
     progress: Progress,
 ) -> Extraction:
     """Reads files side by side. Raises only if no kernel at all comes of them."""
@@ -190,7 +190,7 @@ def _paths(paths: StrPath | Iterable[StrPath]) -> list[Path]:
     return [Path(paths)] if isinstance(paths, str | os.PathLike) else list(map(Path, paths))
 
 
-def _analyse_file(source: SourceFile, request: Request) -> Findings:
+def _analyse_file(source: SourceFile, request: KernelRequest) -> Findings:
     path = source.path
     language = source.language or language_by_content(path)
     if language == "binary":
@@ -207,7 +207,7 @@ def _analyse_file(source: SourceFile, request: Request) -> Findings:
     return findings
 
 
-def _analyse_in_context(path: Path, unit: Unit, request: Request) -> Findings:
+def _analyse_in_context(path: Path, unit: Unit, request: KernelRequest) -> Findings:
     """A file that is not whole, or whose templates others use, is read where it is included."""
     alone: Findings | CompileError
     try:
@@ -238,7 +238,7 @@ def _analyse_in_context(path: Path, unit: Unit, request: Request) -> Findings:
     return _analyse_chosen(unit, request, error_with_hints)
 
 
-def _analyse_chosen(unit: Unit, request: Request, error: InputError) -> Findings:
+def _analyse_chosen(unit: Unit, request: KernelRequest, error: InputError) -> Findings:
     """The kernels that were asked for, of CUDA in which other device code has the error."""
     needed = tuple(base_name(demangle(name).name).strip() for name in request.kernels)
     if needed and unit.language == "cuda":
@@ -263,7 +263,7 @@ def _compiled(unit: Unit, part: Path | None) -> Compiled:
     )
 
 
-def _analyse(unit: Unit, request: Request, part: Path | None = None) -> Findings:
+def _analyse(unit: Unit, request: KernelRequest, part: Path | None = None) -> Findings:
     if unit.language == "ptx":
         return _count(unit.name, Compiled(unit.text), request)
     compiled = _compiled(unit, part)
@@ -280,7 +280,7 @@ def _analyse(unit: Unit, request: Request, part: Path | None = None) -> Findings
     return _count(unit.name, _compiled(replace(unit, instances=instances), part), request)
 
 
-def _count(name: str, compiled: Compiled, request: Request) -> Findings:
+def _count(name: str, compiled: Compiled, request: KernelRequest) -> Findings:
     key = cache.key("features", name, compiled, request)
     if stored := cache.load(key):
         return Findings.from_json(stored)
@@ -319,7 +319,7 @@ def _no_kernel(name: str, findings: Findings) -> InputError:
     )
 
 
-def _checked(subject: str, found: list[Findings], request: Request) -> list[KernelFeatures]:
+def _checked(subject: str, found: list[Findings], request: KernelRequest) -> list[KernelFeatures]:
     """The kernels, once it is clear that each name in the request meant something."""
     if not any(
         findings.all_names or (request.kernels and findings.templates) for findings in found

@@ -15,7 +15,7 @@ from synergy_ml.analysis.request import Launch, Number
 from synergy_ml.analysis.symbolic.executor import trace_kernel
 from synergy_ml.analysis.symbolic.expressions import Expr
 from synergy_ml.analysis.symbolic.operations import from_float
-from synergy_ml.analysis.symbolic.program import Program
+from synergy_ml.analysis.symbolic.program import SymbolicKernel
 from synergy_ml.base.errors import InputError
 from synergy_ml.core.features import KernelFeatures
 
@@ -80,7 +80,7 @@ def count_kernel(kernel: Function, names: Sequence[str], launch: Launch) -> Kern
 
 
 def _given_arguments(
-    program: Program, positions: dict[str, int], launch: Launch
+    program: SymbolicKernel, positions: dict[str, int], launch: Launch
 ) -> dict[Expr, int]:
     given = {}
     for each in launch.arguments:

@@ -11,7 +11,7 @@ from synergy_ml.analysis.limits import LimitError
 from synergy_ml.analysis.ptx.demangle import base_name, demangle
 from synergy_ml.analysis.ptx.parser import Function, PtxError, parse_modules
 from synergy_ml.analysis.ptx.short_names import short_names
-from synergy_ml.analysis.request import Launch, Request, argument_key
+from synergy_ml.analysis.request import KernelRequest, Launch, argument_key
 from synergy_ml.analysis.selection import entries_named, launch_of
 from synergy_ml.base.errors import InputError
 from synergy_ml.core.features import AccessPattern, Assumption, KernelFeatures, LoopCount
@@ -19,7 +19,7 @@ from synergy_ml.core.features import AccessPattern, Assumption, KernelFeatures, 
 _Placed = TypeVar("_Placed", KernelFeatures, Assumption, LoopCount, AccessPattern)
 
 
-def analyse_ptx(name: str, compiled: Compiled, request: Request) -> Findings:
+def analyse_ptx(name: str, compiled: Compiled, request: KernelRequest) -> Findings:
     """`name` is the file that the PTX is, or came from."""
     try:
         return _findings(name, compiled, request)
@@ -30,7 +30,7 @@ def analyse_ptx(name: str, compiled: Compiled, request: Request) -> Findings:
         raise InputError(f"{place}: damaged PTX: {error}. Produce the file again.") from None
 
 
-def _findings(name: str, compiled: Compiled, request: Request) -> Findings:
+def _findings(name: str, compiled: Compiled, request: KernelRequest) -> Findings:
     # A binary holds a kernel once for each architecture; the newest is taken.
     modules = sorted(parse_modules(compiled.ptx), key=lambda module: module.target)
     entries = {f.name: f for module in modules for f in module.functions.values() if f.is_kernel}

@@ -37,7 +37,7 @@ class Launch:
 
 
 @dataclass(frozen=True)
-class Request:
+class KernelRequest:
     kernels: tuple[str, ...] = ()  # the names of those to count; none for all
     launches: tuple[Launch, ...] = ()
 
@@ -47,7 +47,7 @@ def describe_request(
     args: Arguments | None = None,
     grid: SizesByKernel | None = None,
     block: SizesByKernel | None = None,
-) -> Request:
+) -> KernelRequest:
     arguments: dict[str | None, list[Argument]] = {}
     for key, value in (args or {}).items():
         if not (match := _ARGUMENT.fullmatch(str(key))):
@@ -65,7 +65,7 @@ def describe_request(
     for name in (*kernels, *(each.kernel for each in launches if each.kernel is not None)):
         if not isinstance(name, str) or not name.strip():
             raise InputError(f"{name!r} is not a kernel's name. Give one as in 'scale<float>'.")
-    return Request(tuple(dict.fromkeys(kernels)), launches)
+    return KernelRequest(tuple(dict.fromkeys(kernels)), launches)
 
 
 def argument_key(kernel: str | None, name: str) -> str:

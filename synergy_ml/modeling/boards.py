@@ -11,7 +11,7 @@ from typing import Any
 
 from synergy_ml.base.folders import package_data
 from synergy_ml.core.settings import Setting
-from synergy_ml.modeling.card import Hardware
+from synergy_ml.modeling.card import HardwareFacts
 
 CLOCK_STEP_MHZ = 15
 _BOOST = 1.12  # an RTX 4090 holds about 2820 MHz, where its data sheet says 2520
@@ -32,7 +32,6 @@ class Architecture:
     tensor_f16_flop: float
     tensor_fp64_flop: float
     resident_threads: int
-    shared_kib: int
     like: str
 
 
@@ -57,9 +56,9 @@ class Board:
     def default(self) -> Setting:
         return Setting(self.core_mhz, self.mem_mhz)
 
-    def hardware(self, core_mhz: int | None = None) -> Hardware:
+    def hardware(self, core_mhz: int | None = None) -> HardwareFacts:
         cycles_per_s = self.multiprocessors * (core_mhz or self.core_mhz) * 1e6
-        return Hardware(
+        return HardwareFacts(
             self.multiprocessors,
             self.l2_mib * 2**20,
             self.architecture.fp32_flop * cycles_per_s,
@@ -127,7 +126,14 @@ def boards_named(text: str) -> list[Board]:
     if plainest := [board for words, board in fitting.items() if all(words <= w for w in fitting)]:
         return plainest
     found = list({board.name: board for board in fitting.values()}.values())
-    return found or list(filter(None, [board_of_device(text)]))
+    if not found and (board := board_of_device(text)):
+        return [board]
+    # `MI325` is the MI325X, but `H1` is no H100.
+    return found or [
+        board
+        for board in boards()
+        if wanted and wanted <= {w.rstrip("ax") for w in _words(board.name)}
+    ]
 
 
 def nearest_names(text: str, others: Iterable[str]) -> list[str]:

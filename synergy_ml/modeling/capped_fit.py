@@ -9,7 +9,7 @@ from scipy import sparse
 from scipy.optimize import least_squares
 
 from synergy_ml.core.curves import ClockGrid, Floats
-from synergy_ml.modeling.physics import Clocks, DevicePower, Kernels, Timing
+from synergy_ml.modeling.physics import Clocks, DevicePower, Kernels, TimeShape
 from synergy_ml.modeling.physics_fit import PhysicsFit, fit_physics, power_prior, robust_weights
 from synergy_ml.modeling.power_cap import held_clocks
 from synergy_ml.modeling.training_set import TrainingSet
@@ -24,7 +24,7 @@ _BOUNDS = np.array([[np.log(0.05), 0, 0, 0, 0], [np.log(8), np.log(16), 0.97, 10
 
 def fit_capped_physics(data: TrainingSet, voltage: Sequence[float] | None = None) -> PhysicsFit:
     """`voltage` is the knee, slope and bend, if they are known: limits alone hardly tell them."""
-    problem = _Problem(data, voltage)
+    problem = _CappedFit(data, voltage)
     guess, weights = problem.first_guess(), [np.full(data.time_s.shape, 0.05**-2)] * 2
     for _ in range(_ROUNDS):
         guess = least_squares(
@@ -43,7 +43,7 @@ def fit_capped_physics(data: TrainingSet, voltage: Sequence[float] | None = None
     return fit
 
 
-class _Problem:
+class _CappedFit:
     """The device's six parameters and each kernel's five, searched together."""
 
     def __init__(self, data: TrainingSet, voltage: Sequence[float] | None) -> None:
@@ -62,7 +62,7 @@ class _Problem:
     def first_guess(self) -> Floats:
         """From a fit that knows no limit, with kernels a little hotter so that they meet it."""
         data, device = self._data, self._usual
-        timing = Timing(*np.outer([0.6, 3, 0.1], np.ones(len(data.kernels))))
+        timing = TimeShape(*np.outer([0.6, 3, 0.1], np.ones(len(data.kernels))))
         loosest = (data.limit_w == data.limit_w.max()) & ~np.isnan(data.time_s).all(axis=0)
         grid = ClockGrid(compress(data.grid.settings, loosest), data.grid.default)
         if len(grid) > 2 and not np.isnan(data.time_s[:, loosest]).all(axis=1).any():
@@ -81,7 +81,7 @@ class _Problem:
         """Also gives the clocks that the kernels hold."""
         data, power = self._data, DevicePower(*(guess[:6] * self._units).tolist())
         balance, overlap, fixed, *own = guess[6:].reshape(-1, 5).T
-        timing, (core_w, memory_w) = Timing(np.exp(balance), np.exp(overlap), fixed), own
+        timing, (core_w, memory_w) = TimeShape(np.exp(balance), np.exp(overlap), fixed), own
         core_w, memory_w = core_w * self._unit_w, memory_w * self._unit_w
         kernels = Kernels(timing, core_w, memory_w, fixed, fixed, fixed)
         held = held_clocks(power, kernels, self._clocks, data.limit_w)

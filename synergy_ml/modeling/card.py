@@ -12,7 +12,7 @@ _Fact = Annotated[float, Meta(ge=1e-9, le=1e30)]
 
 
 @dataclass(frozen=True)
-class Hardware:
+class HardwareFacts:
     """For the model of a launch's time. None where neither the table nor a data sheet said."""
 
     multiprocessors: Annotated[int, Meta(ge=1, le=10**9)] | None = None
@@ -43,7 +43,7 @@ class ModelCard:
     device: str | None = None
     device_names: tuple[str, ...] = ()  # as `core.plans.name_match` reads them
     estimated: bool = False  # rests on no sweep of its device
-    hardware: Hardware = Hardware()
+    hardware: HardwareFacts = HardwareFacts()
     extractor: str | None = None  # of the features that it was trained on
     trained_on: tuple[str, ...] = ()  # `kernel_key` of each kernel
     notes: tuple[str, ...] = ()  # what training left out or assumed

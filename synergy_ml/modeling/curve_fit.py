@@ -12,7 +12,7 @@ from synergy_ml.modeling.card import ModelCard
 from synergy_ml.modeling.curve_model import CurveParameters
 from synergy_ml.modeling.departures import fit_departures, stray_rows
 from synergy_ml.modeling.launch_prior import expected_share
-from synergy_ml.modeling.launch_time import Device, fitted_costs
+from synergy_ml.modeling.launch_time import DeviceRates, fitted_costs
 from synergy_ml.modeling.model import Description
 from synergy_ml.modeling.physics import Clocks, Kernels, unlocked_mhz
 from synergy_ml.modeling.physics_fit import PhysicsFit, fit_physics
@@ -57,10 +57,10 @@ def fit_curves(data: TrainingSet, card: ModelCard) -> tuple[CurveParameters, lis
             "The feature columns are constant, or known for too few kernels, so nothing was "
             "learned from them. Measure kernels with different instruction mixes."
         )
-    if card.extractor == OWN_EXTRACTOR and (twins := _twins(data)):
+    if card.extractor == OWN_EXTRACTOR and (duplicates := _duplicates(data)):
         notes.append(
-            f"{twins} kernels have the very features of another, as when arguments are unknown. "
-            "They teach the static prior little, and it cannot tell them apart."
+            f"{duplicates} kernels have the very features of another, as when arguments are "
+            "unknown. They teach the static prior little, and it cannot tell them apart."
         )
     return parameters, notes
 
@@ -83,7 +83,7 @@ def fitted_kernels(data: TrainingSet, fit: PhysicsFit) -> tuple[Kernels, float]:
 
 def _core_factor(data: TrainingSet, card: ModelCard, fit: PhysicsFit) -> float:
     """With which the model of a launch's time fits best those kernels whose sizes are known."""
-    clocks, device = Clocks.of(data.grid), Device.of(card.hardware, unlocked_mhz(data.grid))
+    clocks, device = Clocks.of(data.grid), DeviceRates.of(card.hardware, unlocked_mhz(data.grid))
     misfit = 0.1 * np.abs(np.log(_CORE_FACTORS))  # a few kernels do not outweigh the data sheet
     costs = fitted_costs(card.device)
     for kernel, share in zip(data.kernels, fit.timing.memory_share(clocks), strict=True):
@@ -93,7 +93,7 @@ def _core_factor(data: TrainingSet, card: ModelCard, fit: PhysicsFit) -> float:
     return round(float(_CORE_FACTORS[misfit.argmin()]), 3)
 
 
-def _twins(data: TrainingSet) -> int:
+def _duplicates(data: TrainingSet) -> int:
     kinds = Counter(tuple(sorted(k.features.items())) for k in data.kernels if k.features)
     return sum(count for count in kinds.values() if count > 1)
 
@@ -105,7 +105,7 @@ def _fit_static(
     rows = [at for at, k in enumerate(data.kernels) if k.features and k.extractor == card.extractor]
     inputs = []
     for counts in (data.kernels[row].features for row in rows):
-        balance = roofline.balance(counts, Device.of(card.hardware, unlocked_mhz(data.grid)))
+        balance = roofline.balance(counts, DeviceRates.of(card.hardware, unlocked_mhz(data.grid)))
         inputs.append(regressor_inputs(counts, roofline_share(balance, clocks)))
     if len(rows) < _LEAST_DESCRIBED or np.ptp(inputs, axis=0).max() < 1e-6:
         return None

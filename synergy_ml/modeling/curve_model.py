@@ -16,7 +16,7 @@ from synergy_ml.modeling import probing, roofline
 from synergy_ml.modeling.departures import Departures
 from synergy_ml.modeling.estimator import Estimator, Posterior
 from synergy_ml.modeling.launch_prior import LaunchPrior
-from synergy_ml.modeling.launch_time import Costs, Device, fitted_costs
+from synergy_ml.modeling.launch_time import Costs, DeviceRates, fitted_costs
 from synergy_ml.modeling.model import Description, Estimate, Model, StaticEstimate
 from synergy_ml.modeling.physics import Clocks, DevicePower, Kernels, unlocked_mhz
 from synergy_ml.modeling.population import population, time_and_power
@@ -33,8 +33,8 @@ from synergy_ml.modeling.static_prior import (
 )
 from synergy_ml.tables.sweeps import OWN_EXTRACTOR
 
-_FOREIGN_SURPRISES = 0.5  # another extractor's features may not mean what ours do
-_SURPRISING = 2.5  # standard deviations, for each measured value
+_FOREIGN_OUTLIER_SHARE = 0.5  # another extractor's features may not mean what ours do
+_LARGE_MISFIT = 2.5  # standard deviations, for each measured value
 _NEGLIGIBLE_LAUNCHES = 3  # a kernel that takes less than so many empty ones
 
 
@@ -111,7 +111,7 @@ class CurveModel(Model):
             warnings.append(
                 "its features are unlike the training kernels', so its interval is wide"
             )
-        if posterior.surprise > _SURPRISING:
+        if posterior.least_misfit > _LARGE_MISFIT:
             warnings.append("it measures unlike the training kernels, so its interval is wide")
         curve = self._estimator.curve(posterior, "probed" if is_probed else "static")
         time_s = launch.time_s if launch else None
@@ -165,7 +165,9 @@ class CurveModel(Model):
                 at = self.grid.index[runs[0].setting]
                 launch.observe(runs[0], self._clocks.core[at], self._clocks.mem[at])
             chances = drawn_chances(launch.memory_shares(self._swept_clocks), launch.weight)
-            belief = replace(belief, chances=chances, unfamiliar=False, surprises=launch.surprises)
+            belief = replace(
+                belief, chances=chances, unfamiliar=False, outlier_share=launch.outlier_share
+            )
         return self._estimator.posterior(self._reweighting.weights(belief), runs), belief, launch
 
     def _belief_by_mix(self, description: Description) -> Belief:
@@ -176,7 +178,7 @@ class CurveModel(Model):
         if description.extractor == OWN_EXTRACTOR:
             return roofline_belief(balance, self._swept_clocks, description.guessed)
         belief = roofline_belief(balance, self._swept_clocks, guessed=True)
-        return replace(belief, surprises=_FOREIGN_SURPRISES)
+        return replace(belief, outlier_share=_FOREIGN_OUTLIER_SHARE)
 
     def _reason(
         self,
@@ -222,8 +224,8 @@ class CurveModel(Model):
         )
 
     @cached_property
-    def _device(self) -> Device:
-        return Device.of(self.card.hardware, unlocked_mhz(self.swept))
+    def _device(self) -> DeviceRates:
+        return DeviceRates.of(self.card.hardware, unlocked_mhz(self.swept))
 
     @cached_property
     def _clocks(self) -> Clocks:

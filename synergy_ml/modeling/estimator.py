@@ -14,7 +14,7 @@ import numpy as np
 
 from synergy_ml.core.curves import Band, Basis, ClockGrid, Curve, Floats, Measurement
 from synergy_ml.modeling.departures import Departures
-from synergy_ml.modeling.physics import Clocks, Kernels, narrow
+from synergy_ml.modeling.physics import Clocks, Kernels, as_float32
 
 Z_90 = 1.645
 _TAIL = 4  # degrees of freedom of Student's t
@@ -29,7 +29,7 @@ class Posterior:
     misfit: Floats  # measured values by possible kernels: their difference, whitened
     gain: Floats  # turns a misfit into a correction of the vector
     widening: float = 1.0  # of the departure's variance, from how well the measurements fit
-    surprise: float = 0.0  # the least misfit for each measured value, in standard deviations
+    least_misfit: float = 0.0  # the least misfit for each measured value, in standard deviations
 
 
 class Estimator:
@@ -46,8 +46,8 @@ class Estimator:
         """`time` and `power_w` are kernels by settings, as the physics has them."""
         self.grid = grid
         self.slack = kernels.timing.slack()
-        logs = narrow(kernels.loadings) @ narrow(departures.patterns)
-        logs += narrow(departures.mean)
+        logs = as_float32(kernels.loadings) @ as_float32(departures.patterns)
+        logs += as_float32(departures.mean)
         logs += np.log(np.hstack([time, power_w]))
         # Reading these takes much of an estimate's time, so they are held both ways.
         self._vectors = self._as_vectors(logs)
@@ -59,7 +59,9 @@ class Estimator:
         self.covariance: Floats = doubt**2 * smooth + _REPEATABLE * noise
         self.noise: Floats = (1 - _REPEATABLE) * noise
         self._of_a_run = self.covariance + self.noise
-        self._dram_active = (narrow(kernels.dram_active)[:, None] / time / narrow(clocks.mem)).T
+        self._dram_active = (
+            as_float32(kernels.dram_active)[:, None] / time / as_float32(clocks.mem)
+        ).T
         self._by_slack = np.argsort(self.slack, kind="stable")
 
     def _as_vectors(self, logs: Floats) -> Floats:
@@ -82,7 +84,7 @@ class Estimator:
         misfit = (whitening @ values)[:, None] - mixing @ self._entries[entries]
         squares = np.einsum("ij,ij->j", misfit, misfit)
         least, freedom = float(squares.min()), _TAIL + len(values)
-        weight *= narrow((_TAIL + least) / (_TAIL + squares)) ** (freedom / 2)
+        weight *= as_float32((_TAIL + least) / (_TAIL + squares)) ** (freedom / 2)
         weight /= weight.sum()
         widening = float(_TAIL + weight @ squares) / freedom
         gain = mixing @ self.covariance[entries]
@@ -131,7 +133,7 @@ class Estimator:
 
     def curve(self, posterior: Posterior, basis: Basis) -> Curve:
         weight, gain = posterior.weight, posterior.gain[:, :-1]
-        expected = self._entries[:-1] @ narrow(weight) + posterior.misfit @ weight @ gain
+        expected = self._entries[:-1] @ as_float32(weight) + posterior.misfit @ weight @ gain
         samples = np.sort(self.samples(posterior, _SAMPLES)[:, :-1], axis=0)
         # A mean of ratios, not of logarithms: a small chance of a great loss must weigh in full.
         expected += np.log(np.exp(samples).sum(axis=0) / _SAMPLES) - samples.sum(axis=0) / _SAMPLES

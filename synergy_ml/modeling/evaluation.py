@@ -27,7 +27,7 @@ from synergy_ml.tables.sweeps import KernelSweep, SweepTable
 
 
 @dataclass(frozen=True)
-class Outcome:
+class ScoredSetting:
     """What was measured at one setting, and its distance from the optimum as a fraction."""
 
     setting: Setting
@@ -42,14 +42,14 @@ class Outcome:
 @dataclass(frozen=True)
 class Score:
     choice: Choice  # as predicted
-    measured: Outcome  # at that choice
-    optimum: Outcome
-    fixed_clock: Outcome
-    default_clock: Outcome
+    measured: ScoredSetting  # at that choice
+    optimum: ScoredSetting
+    fixed_clock: ScoredSetting
+    default_clock: ScoredSetting
 
     def to_json(self) -> dict[str, Any]:
-        outcomes = {key: value.to_json() for key, value in vars(self).items() if key != "choice"}
-        return {**self.choice.to_json(), "error": self.measured.error, **outcomes}
+        scored = {key: value.to_json() for key, value in vars(self).items() if key != "choice"}
+        return {**self.choice.to_json(), "error": self.measured.error, **scored}
 
 
 @dataclass(frozen=True)
@@ -271,12 +271,14 @@ def _score(
     grid, time, energy = truth.grid, truth.time.expected, truth.energy.expected
     best, errors = distances(target, grid, time, energy, cap)
 
-    def outcome(at: int) -> Outcome:
-        return Outcome(grid.settings[at], float(time[at]), float(energy[at]), float(errors[at]))
+    def scored(at: int) -> ScoredSetting:
+        return ScoredSetting(
+            grid.settings[at], float(time[at]), float(energy[at]), float(errors[at])
+        )
 
     choice, fixed = estimate.choose(target, cap), model.fixed_setting(target, cap)
     places = (grid.index[choice.setting], best, grid.index[fixed], grid.default_index)
-    return Score(choice, *map(outcome, places))
+    return Score(choice, *map(scored, places))
 
 
 def _warn(message: str) -> None:

@@ -9,8 +9,8 @@ from functools import cache
 import numpy as np
 
 from synergy_ml.core.curves import Floats, Measurement
-from synergy_ml.modeling.launch_time import Costs, Demands, Device, demands
-from synergy_ml.modeling.physics import Clocks, memory_share_of, narrow
+from synergy_ml.modeling.launch_time import Costs, Demands, DeviceRates, demands
+from synergy_ml.modeling.physics import Clocks, as_float32, memory_share_of
 from synergy_ml.modeling.population import even_points
 
 _DRAWS = 768
@@ -20,7 +20,7 @@ _SCATTERED = np.array([0.2, 0.5, 0.0, 0.8, 0.2])  # more, if all addresses come 
 _ASSUMED = np.full(5, 0.15)  # if trip counts or the launch's size are assumed
 _OTHER_BOARD = np.array([0.1, 0.2, 0.2, 0.04, 0.15])  # on an architecture that was not timed
 # The chance that the launch is nothing like its counts, and what each kind of doubt adds to it.
-_SURPRISES, _IF_UNSIZED, _IF_TRIPS_ASSUMED, _IF_OTHER_BOARD = 0.02, 0.02, 0.12, 0.03
+_OUTLIER_SHARE, _IF_UNSIZED, _IF_TRIPS_ASSUMED, _IF_OTHER_BOARD = 0.02, 0.02, 0.12, 0.03
 _TIME_SCATTER, _DRAM_SCATTER = 0.04, 0.025
 _DISAGREEMENT = 0.002  # a run that no draw explains is of other work, and changes nothing
 _IDLE_SHARE = 0.45
@@ -30,12 +30,16 @@ _IDLE_SHARE = 0.45
 def _errors() -> Floats:
     """Student's t with two degrees of freedom: an analysis that is wrong is often far wrong."""
     uniform = 0.002 + 0.996 * even_points(_DRAWS, len(_SCATTER) + 1)
-    return narrow((2 * uniform - 1) / np.sqrt(2 * uniform * (1 - uniform)))
+    return as_float32((2 * uniform - 1) / np.sqrt(2 * uniform * (1 - uniform)))
 
 
 class LaunchPrior:
     def __init__(
-        self, counts: Mapping[str, float], device: Device, costs: Costs, core_factor: float = 1.0
+        self,
+        counts: Mapping[str, float],
+        device: DeviceRates,
+        costs: Costs,
+        core_factor: float = 1.0,
     ) -> None:
         """`core_factor` scales all that follows the core clock, as a board's own sweep showed."""
         self._costs = costs
@@ -50,8 +54,8 @@ class LaunchPrior:
         factors = cores, l2, blocks, dram, waits, waits, waits
         self._draws = Demands(*(d * f for d, f in zip(self.demands, factors, strict=True)))
         self._efficiency = costs.dram_efficiency * np.exp(0.02 * _errors()[-1])
-        self.surprises = _SURPRISES + (not self._is_sized) * _IF_UNSIZED
-        self.surprises += (
+        self.outlier_share = _OUTLIER_SHARE + (not self._is_sized) * _IF_UNSIZED
+        self.outlier_share += (
             trips_assumed * _IF_TRIPS_ASSUMED + (not device.is_fitted) * _IF_OTHER_BOARD
         )
         self.weight = np.full(_DRAWS, 1 / _DRAWS)
@@ -73,7 +77,7 @@ class LaunchPrior:
         self.weight = likelihood / likelihood.sum()
 
     def memory_shares(self, clocks: Clocks) -> Floats:
-        """As `Timing.memory_share`, for each draw."""
+        """As `TimeShape.memory_share`, for each draw."""
         return _memory_shares(self._draws, self._costs, clocks)
 
     def is_latency_bound(self) -> bool:
@@ -83,7 +87,11 @@ class LaunchPrior:
 
 
 def expected_share(
-    counts: Mapping[str, float], device: Device, costs: Costs, clocks: Clocks, core_factors: Floats
+    counts: Mapping[str, float],
+    device: DeviceRates,
+    costs: Costs,
+    clocks: Clocks,
+    core_factors: Floats,
 ) -> Floats:
     """The memory share for each of these factors, if no demand is off."""
     return _memory_shares(_scaled(demands(counts, device, costs), core_factors), costs, clocks)

@@ -19,7 +19,7 @@ import numpy as np
 from synergy_ml.base.folders import package_data
 from synergy_ml.core.curves import Floats
 from synergy_ml.modeling.boards import Architecture, architectures, board_of_device
-from synergy_ml.modeling.card import Hardware
+from synergy_ml.modeling.card import HardwareFacts
 
 COSTS_FILE = "launch-costs.toml"
 
@@ -62,26 +62,26 @@ class Costs(NamedTuple):
     barrier_wait: float
     wait_bytes: float  # a wait that fetches fewer for each thread is partly a hit
     queueing: float  # the share of the cores' and of L2's time that adds to the waits
-    wait_overlap: float  # as `physics.Timing.overlap`: of the waits with the busiest part
+    wait_overlap: float  # as `physics.TimeShape.overlap`: of the waits with the busiest part
     busy_overlap: float  # and of the four parts with each other
 
 
 @cache
 def fitted_costs(device_name: str | None) -> Costs:
-    """The knee differs between boards. One that was not timed gets the highest."""
+    """A board that was not timed gets the H100's, by which a lower clock costs more."""
     costs = tomllib.loads((package_data("models") / COSTS_FILE).read_text(encoding="utf-8"))
-    knees, board = costs.pop("l2_knee"), board_of_device(device_name or "")
-    return Costs(**costs, l2_knee=knees.get(board and board.name, max(knees.values())))
+    board = board_of_device(device_name or "")
+    return Costs(**costs.get(board.name if board else "", costs["H100 SXM"]))
 
 
-class Device(NamedTuple):
+class DeviceRates(NamedTuple):
     architecture: Architecture
     multiprocessors: int
     core_hz: float
     dram_bytes_per_s: float
 
     @classmethod
-    def of(cls, hardware: Hardware, core_mhz: int) -> "Device":
+    def of(cls, hardware: HardwareFacts, core_mhz: int) -> "DeviceRates":
         """What is not known is an A100's."""
         known = architectures().get(hardware.architecture or "", architectures()["ampere"])
         count, core_hz = hardware.multiprocessors or 108, (core_mhz or 1410) * 1e6
@@ -119,7 +119,7 @@ def _longest(overlap: float, *parts: Any) -> Any:
     return longest * sum((part / longest) ** overlap for part in parts) ** (1 / overlap)
 
 
-def demands(known: Mapping[str, Any], device: Device, costs: Costs) -> Demands:
+def demands(known: Mapping[str, Any], device: DeviceRates, costs: Costs) -> Demands:
     """`known` has the columns of a sweep table. A launch of unknown size fills the device."""
     counts: Mapping[str, Any] = defaultdict(float, known)
     count, resident_threads = device.multiprocessors, device.architecture.resident_threads

@@ -16,10 +16,10 @@ from synergy_ml.modeling.curve_model import CurveModel, CurveParameters
 from synergy_ml.modeling.departures import Departures
 from synergy_ml.modeling.model import MODEL_FORMAT, Model
 from synergy_ml.modeling.paper_model import PAPER_METHODS, PaperModel, needed_regressors
-from synergy_ml.modeling.physics import DevicePower, Kernels, Timing
+from synergy_ml.modeling.physics import DevicePower, Kernels, TimeShape
 from synergy_ml.modeling.regressors import StoredForest, StoredRegressor
 from synergy_ml.modeling.scoring import FixedClocks
-from synergy_ml.modeling.static_prior import INPUTS, Learned, StaticRegressors
+from synergy_ml.modeling.static_prior import INPUTS, StaticRegressor, StaticRegressors
 
 METHODS = ("curve", *PAPER_METHODS)
 
@@ -30,7 +30,7 @@ _Factor = Annotated[float, Meta(ge=-100, le=100)]
 _Inputs = Annotated[list[_Factor], Meta(min_length=INPUTS, max_length=INPUTS)]
 
 
-class _Power(Struct):
+class _StoredPower(Struct):
     knee: _Watts
     voltage_slope: _Watts
     voltage_bend: _Watts
@@ -39,7 +39,7 @@ class _Power(Struct):
     memory_clock_w: _Watts
 
 
-class _Departures(Struct):
+class _StoredDepartures(Struct):
     mean: _Logs
     patterns: list[_Logs]
     noise: list[Annotated[float, Meta(ge=1e-4, le=20)]]
@@ -55,7 +55,7 @@ class _Departures(Struct):
         return Departures(np.array(self.mean), patterns, noise, self.noise_correlation)
 
 
-class _Kernels(Struct):
+class _StoredKernels(Struct):
     balance: list[Annotated[float, Meta(ge=1e-3, le=100)]]
     overlap: list[Annotated[float, Meta(ge=1, le=50)]]
     fixed: list[Annotated[float, Meta(ge=0, le=0.99)]]
@@ -72,11 +72,11 @@ class _Kernels(Struct):
     def load(self) -> Kernels:
         balance, overlap, fixed, *others, weight = map(np.array, astuple(self))
         core_w, memory_w, dram_active, loadings = others
-        timing = Timing(balance, overlap, fixed)
+        timing = TimeShape(balance, overlap, fixed)
         return Kernels(timing, core_w, memory_w, dram_active, loadings, weight / weight.sum())
 
 
-class _Learned(Struct):
+class _StoredStaticRegressor(Struct):
     intercept: _Factor
     slope: _Factor
     trust: _Factor
@@ -86,15 +86,15 @@ class _Learned(Struct):
     def __post_init__(self) -> None:
         self.load()
 
-    def load(self) -> Learned:
-        return Learned(
+    def load(self) -> StaticRegressor:
+        return StaticRegressor(
             self.intercept, self.slope, self.trust, self.trees.load(INPUTS), self.scatter
         )
 
 
-class _Static(Struct):
-    memory_share: _Learned
-    log_power: _Learned
+class _StoredStaticRegressors(Struct):
+    memory_share: _StoredStaticRegressor
+    log_power: _StoredStaticRegressor
     seen: tuple[_Inputs, _Inputs]
 
     def load(self) -> StaticRegressors:
@@ -102,13 +102,13 @@ class _Static(Struct):
         return StaticRegressors(*learned, np.array(self.seen))
 
 
-class _CurveParameters(Struct):
-    power: _Power
+class _StoredCurveParameters(Struct):
+    power: _StoredPower
     dram_w: _Watts
-    departures: _Departures
-    kernels: _Kernels
+    departures: _StoredDepartures
+    kernels: _StoredKernels
     doubt: Annotated[float, Meta(ge=1, le=100)]
-    static: _Static | None = None
+    static: _StoredStaticRegressors | None = None
     # Version 1 has none of these.
     power_limit_w: Positive | None = None
     static_trust: tuple[_Share, _Share] = (1.0, 1.0)
@@ -129,7 +129,7 @@ class _CurveParameters(Struct):
         return CurveParameters(**asdict(self) | parts)
 
 
-class _FixedClocks(Struct):
+class _StoredFixedClocks(Struct):
     best: dict[str, StoredSetting]
     typical: StoredCurve
 
@@ -138,7 +138,7 @@ class _StoredModel(Struct, kw_only=True):
     card: ModelCard
     clocks: StoredGrid
     avoided: list[StoredSetting]
-    fixed_clocks: _FixedClocks
+    fixed_clocks: _StoredFixedClocks
     device_clocks: StoredGrid | None = None
 
     def __post_init__(self) -> None:
@@ -154,7 +154,7 @@ class _StoredModel(Struct, kw_only=True):
 
 
 class _StoredCurveModel(_StoredModel):
-    parameters: _CurveParameters
+    parameters: _StoredCurveParameters
 
     def load(self) -> Model:
         covered = len(self.parameters.departures.mean) == 2 * len(self.clocks.settings)

@@ -17,7 +17,7 @@ from synergy_ml.core.curves import ClockGrid, Floats
 REACHABLE_BANDWIDTH = 0.85
 
 
-def narrow(values: Floats) -> Floats:
+def as_float32(values: Floats) -> Floats:
     """In 32 bits. A population's matrices are then made and read in half the time."""
     return values.astype(np.float32)
 
@@ -42,7 +42,7 @@ class Clocks(NamedTuple):
         )
 
 
-class Timing(NamedTuple):
+class TimeShape(NamedTuple):
     """What shapes kernels' time. Each array has one entry for each kernel."""
 
     balance: Floats  # the memory-bound part over the core-bound part, at the default
@@ -110,7 +110,7 @@ class DevicePower:
 class Kernels:
     """Kernels as the physics sees them. Each array has one entry or row for each."""
 
-    timing: Timing
+    timing: TimeShape
     core_w: Floats
     memory_w: Floats
     dram_active: Floats  # at the default
@@ -122,7 +122,7 @@ class Kernels:
 
     def take(self, rows: np.typing.NDArray[np.intp]) -> "Kernels":
         return Kernels(
-            Timing(*(values[rows] for values in self.timing)),
+            TimeShape(*(values[rows] for values in self.timing)),
             self.core_w[rows],
             self.memory_w[rows],
             self.dram_active[rows],

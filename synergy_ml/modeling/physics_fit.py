@@ -7,13 +7,13 @@ import numpy as np
 from scipy.optimize import least_squares
 
 from synergy_ml.core.curves import Floats
-from synergy_ml.modeling.physics import Clocks, DevicePower, Timing
+from synergy_ml.modeling.physics import Clocks, DevicePower, TimeShape
 from synergy_ml.modeling.training_set import TrainingSet
 
 _REWEIGHTINGS = 3
 _LEAST_SCATTER = 0.01
 _DRAM_SCATTER = 0.2
-_CANDIDATES = Timing(
+_CANDIDATES = TimeShape(
     *np.array(
         list(
             itertools.product(
@@ -29,7 +29,7 @@ _CANDIDATES = Timing(
 @dataclass(frozen=True, eq=False)
 class PhysicsFit:
     power: DevicePower
-    timing: Timing
+    timing: TimeShape
     core_w: Floats
     memory_w: Floats
     # Logarithms of measured over fitted, kernels by settings; NaN where there is no row.
@@ -56,7 +56,7 @@ def robust_weights(residual: Floats) -> Floats:
     return np.asarray(np.nan_to_num(1 / (scatter**2 + (size / 2) ** 2)))
 
 
-def fit_timing(log_time: Floats, dram_active: Floats, clocks: Clocks) -> tuple[Timing, Floats]:
+def fit_timing(log_time: Floats, dram_active: Floats, clocks: Clocks) -> tuple[TimeShape, Floats]:
     """Each kernel's best candidate. A search of a grid has no local minimum to fall into."""
     shapes = np.log(_CANDIDATES.time_ratio(clocks))
     # Where the clocks leave it open, prefer a plain kernel that agrees with its DRAM activity.
@@ -75,7 +75,7 @@ def fit_timing(log_time: Floats, dram_active: Floats, clocks: Clocks) -> tuple[T
         best = (squares - 2 * (weight * centred) @ shapes.T + penalty).argmin(axis=1)
         residual = log_time - shapes[best]
         residual -= np.nansum(weight * residual, axis=1, keepdims=True) / total
-    return Timing(*(values[best] for values in _CANDIDATES)), residual
+    return TimeShape(*(values[best] for values in _CANDIDATES)), residual
 
 
 def power_prior(clocks: Clocks) -> tuple[Floats, Floats, Floats]:

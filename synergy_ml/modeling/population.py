@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from synergy_ml.core.curves import Floats
-from synergy_ml.modeling.physics import Clocks, DevicePower, Kernels, Timing, narrow
+from synergy_ml.modeling.physics import Clocks, DevicePower, Kernels, TimeShape, as_float32
 from synergy_ml.modeling.power_cap import held_clocks
 
 _NEAR = 900
@@ -22,7 +22,7 @@ def population(trained: Kernels, clocks: Clocks, dram_w: float) -> Kernels:
     # Even many microbenchmarks leave out much of what real programs do.
     far_share = 0.25 + 2 / (4 + 1 / np.sum(trained.weight**2))
     return Kernels(
-        Timing(*map(np.concatenate, zip(near.timing, far.timing, strict=True))),
+        TimeShape(*map(np.concatenate, zip(near.timing, far.timing, strict=True))),
         np.concatenate([near.core_w, far.core_w]),
         np.concatenate([near.memory_w, far.memory_w]),
         np.concatenate([near.dram_active, far.dram_active]),
@@ -40,22 +40,24 @@ def time_and_power(
     limit_is_set: np.typing.NDArray[np.bool_],
 ) -> tuple[Floats, Floats]:
     """Kernels by settings. Where the device is in doubt, its kernels run on differing ones."""
-    clocks = Clocks(*map(narrow, clocks))
-    time, power_w = narrow(np.zeros((2, len(kernels), len(limit_w))))
+    clocks = Clocks(*map(as_float32, clocks))
+    time, power_w = as_float32(np.zeros((2, len(kernels), len(limit_w))))
     limit_w = limit_w * np.where(limit_is_set, 1, np.resize(_LIMIT_FACTORS, len(kernels))[:, None])
     devices = _possible_devices(power, power_doubt)
     for first, device in enumerate(devices):
         rows = np.arange(first, len(kernels), len(devices))
         some = kernels.take(rows)
         held = held_clocks(device, some, clocks, limit_w[rows])
-        time[rows] = Timing(*map(narrow, some.timing)).time_ratio(held)
-        power_w[rows] = device.power_w(held, time[rows], narrow(some.core_w), narrow(some.memory_w))
+        time[rows] = TimeShape(*map(as_float32, some.timing)).time_ratio(held)
+        power_w[rows] = device.power_w(
+            held, time[rows], as_float32(some.core_w), as_float32(some.memory_w)
+        )
     return time, power_w
 
 
 def _possible_devices(power: DevicePower, doubt: float) -> list[DevicePower]:
     """`doubt` is the knee's scatter. The rise in voltage and the static power are less sure yet."""
-    errors = doubt * _bell(even_points(_DEVICES if doubt else 1, 3))
+    errors = doubt * _logistic(even_points(_DEVICES if doubt else 1, 3))
     return [
         replace(
             power,
@@ -74,7 +76,7 @@ def even_points(count: int, dimensions: int) -> Floats:
     return np.asarray((0.5 + steps * np.arange(1, count + 1)) % 1)
 
 
-def _bell(uniform: Floats) -> Floats:
+def _logistic(uniform: Floats) -> Floats:
     """Logistic, with a variance near 1."""
     return np.asarray(0.55 * np.log((uniform + 0.005) / (1.005 - uniform)))
 
@@ -86,9 +88,9 @@ def _draw(weight: Floats, positions: Floats) -> np.typing.NDArray[np.intp]:
 def _near(trained: Kernels, dram_w: float) -> Kernels:
     parent = _draw(trained.weight, (np.arange(_NEAR) + 0.5) / _NEAR)
     # The fewer the training kernels, the more room each must stand for.
-    jitter = _bell(even_points(_NEAR, 5)) * (50 * np.sum(trained.weight**2)) ** 0.25
-    before = Timing(*(values[parent] for values in trained.timing))
-    timing = Timing(
+    jitter = _logistic(even_points(_NEAR, 5)) * (50 * np.sum(trained.weight**2)) ** 0.25
+    before = TimeShape(*(values[parent] for values in trained.timing))
+    timing = TimeShape(
         before.balance * np.exp(0.15 * jitter[0]),
         np.clip(before.overlap * np.exp(0.25 * jitter[1]), 1, 20),
         np.clip(before.fixed * np.exp(0.3 * jitter[2]), 0, 0.9),
@@ -107,14 +109,14 @@ def _near(trained: Kernels, dram_w: float) -> Kernels:
 def _far(trained: Kernels, clocks: Clocks, dram_w: float) -> Kernels:
     place = even_points(_FAR, 7)
     # Balances from 0.15 to 2.7: past that, the caches' clock limits even a pure copy.
-    timing = Timing(
+    timing = TimeShape(
         0.15 * 18 ** place[0], 12 ** place[1], 0.9 * np.maximum(1 - place[2] / 0.35, 0) ** 2
     )
     # Caches and latency also make a kernel wait, with DRAM far from its peak.
     dram_active = timing.dram_active() * np.minimum(1.8 * place[3], 1.05)
     parent = _draw(trained.weight, place[4])
-    own_w = (trained.core_w + trained.memory_w)[parent] * np.exp(0.4 * _bell(place[5]))
-    memory_w = dram_w * dram_active * np.exp(0.3 * _bell(place[6]))
+    own_w = (trained.core_w + trained.memory_w)[parent] * np.exp(0.4 * _logistic(place[5]))
+    memory_w = dram_w * dram_active * np.exp(0.3 * _logistic(place[6]))
     core_w = np.maximum(own_w - memory_w, 0.25 * own_w)
     # Such a kernel departs from the physics as training kernels with a like time curve do.
     ours, theirs = np.log(timing.time_ratio(clocks)), np.log(trained.timing.time_ratio(clocks))

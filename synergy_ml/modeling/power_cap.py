@@ -6,7 +6,7 @@ from synergy_ml.core.curves import ClockGrid, Floats
 from synergy_ml.modeling.physics import Clocks, DevicePower, Kernels
 
 _LOWEST_CLOCK = 0.12  # of the default; a limit that is lower still is not kept
-_LADDER_STEPS = 30
+_CLOCK_STEPS = 30
 HELD_SHARE = 0.985  # of its limit, that a GPU draws while it is held back
 
 
@@ -22,17 +22,17 @@ def held_clocks(power: DevicePower, kernels: Kernels, clocks: Clocks, limit_w: F
         return clocks
     shape = len(kernels), len(clocks.core)
     limit_w, highest = np.broadcast_to(limit_w * HELD_SHARE, shape), np.empty(shape)
-    ladder = np.linspace(_LOWEST_CLOCK, max(clocks.core.max(), 1), _LADDER_STEPS)
+    cores = np.linspace(_LOWEST_CLOCK, max(clocks.core.max(), 1), _CLOCK_STEPS)
     rows = np.arange(len(kernels))[:, None]
     for mem in set(clocks.mem.tolist()):
-        steps, at = Clocks(ladder, np.array([mem])), clocks.mem == mem
+        steps, at = Clocks(cores, np.array([mem])), clocks.mem == mem
         # The limit holds from moment to moment, so the time spent waiting does not dilute power.
         busy = kernels.timing.time_ratio(steps) - kernels.timing.fixed[:, None]
         watts = power.power_w(steps, busy, kernels.core_w, kernels.memory_w)
-        above = np.clip((watts[:, None] <= limit_w[:, at, None]).sum(axis=2), 1, len(ladder) - 1)
+        above = np.clip((watts[:, None] <= limit_w[:, at, None]).sum(axis=2), 1, len(cores) - 1)
         low_w, high_w = watts[rows, above - 1], watts[rows, above]
         along = np.clip((limit_w[:, at] - low_w) / (high_w - low_w + 1e-9), 0, 1)
-        highest[:, at] = ladder[above - 1] + along * (ladder[1] - ladder[0])
+        highest[:, at] = cores[above - 1] + along * (cores[1] - cores[0])
     return Clocks(np.minimum(clocks.core, highest).astype(clocks.core.dtype), clocks.mem)
 
 

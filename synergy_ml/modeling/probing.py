@@ -29,8 +29,8 @@ def next_probe(
     open_places = [place for place, setting in enumerate(grid.settings) if setting not in measured]
     if not open_places:
         return None
-    outlook = _Outlook(estimator, posterior, targets, max_slowdown)
-    return grid.settings[min(outlook.shortlist(open_places), key=outlook.cost_after_probing)]
+    simulation = _ProbeSimulation(estimator, posterior, targets, max_slowdown)
+    return grid.settings[min(simulation.shortlist(open_places), key=simulation.cost_after_probing)]
 
 
 def _normal_pairs(count: int) -> Floats:
@@ -41,7 +41,7 @@ def _normal_pairs(count: int) -> Floats:
     return np.column_stack([radius * np.cos(turn), radius * np.sin(turn)])
 
 
-class _Outlook:
+class _ProbeSimulation:
     """Plays each hypothesis as the truth, and sees what a probe would lead the model to choose."""
 
     def __init__(

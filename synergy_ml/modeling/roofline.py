@@ -6,7 +6,7 @@ It serves tables whose features lack what `launch_time` needs: older ones, and o
 from collections.abc import Mapping
 
 from synergy_ml.modeling.boards import Architecture
-from synergy_ml.modeling.launch_time import Device, tensor_cycles
+from synergy_ml.modeling.launch_time import DeviceRates, tensor_cycles
 from synergy_ml.modeling.physics import REACHABLE_BANDWIDTH
 
 # Threads' instructions, or bytes, that a multiprocessor handles in a cycle (NVIDIA, since Volta).
@@ -24,7 +24,7 @@ _THREADS_TO_SATURATE_DRAM = 512  # on each multiprocessor
 _BALANCES = (0.01, 100.0)
 
 
-def balance(counts: Mapping[str, float], device: Device) -> float:
+def balance(counts: Mapping[str, float], device: DeviceRates) -> float:
     """DRAM time over core time at the default clocks. Above 1, a kernel is memory-bound."""
     count = device.multiprocessors
     dram_bytes = device.dram_bytes_per_s / count / device.core_hz

@@ -9,7 +9,7 @@ from sklearn.linear_model import Ridge
 
 from synergy_ml.core.curves import Floats
 from synergy_ml.modeling.regressors import Forest
-from synergy_ml.modeling.static_prior import Learned, StaticRegressors
+from synergy_ml.modeling.static_prior import StaticRegressor, StaticRegressors
 from synergy_ml.modeling.training_set import folds
 
 _FOLDS = 4
@@ -27,8 +27,8 @@ def fit_static(
     weight = np.array([sizes[group] ** -0.5 for group in groups])
     if ours:
         # Runs with the very same counts were analysed without their arguments, and teach little.
-        _, kind, twins = np.unique(inputs, axis=0, return_inverse=True, return_counts=True)
-        weight /= twins[kind.ravel()] ** 2
+        _, kind, duplicates = np.unique(inputs, axis=0, return_inverse=True, return_counts=True)
+        weight /= duplicates[kind.ravel()] ** 2
     usual_share = (0.0, 1.0) if ours else (float(np.average(memory_share, weights=weight)), 0.0)
     usual_power = (float(np.average(log_power, weights=weight)), 0.0)
     return StaticRegressors(
@@ -40,7 +40,7 @@ def fit_static(
 
 def _learn(
     inputs: Floats, values: Floats, weight: Floats, groups: Sequence[str], usual_line: Floats
-) -> Learned:
+) -> StaticRegressor:
     design = np.column_stack([np.ones(len(values)), inputs[:, -1]])
 
     def fit(rows: np.typing.NDArray[np.bool_]) -> tuple[Floats, Forest]:
@@ -64,6 +64,6 @@ def _learn(
         weight.sum() + _PRIOR_KERNELS
     )
     line, trees = fit(np.ones(len(values), dtype=bool))
-    return Learned(
+    return StaticRegressor(
         float(line[0]), float(line[1]), trust, trees, max(float(variance) ** 0.5, _LEAST_SCATTER)
     )

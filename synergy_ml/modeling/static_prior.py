@@ -10,7 +10,7 @@ import numpy as np
 from synergy_ml.core.curves import Floats
 from synergy_ml.core.features import PAPER_FEATURES
 from synergy_ml.modeling.paper_model import shares
-from synergy_ml.modeling.physics import Clocks, Timing
+from synergy_ml.modeling.physics import Clocks, TimeShape
 from synergy_ml.modeling.regressors import Forest
 
 INPUTS = len(PAPER_FEATURES) + 2
@@ -18,7 +18,8 @@ _ROOFLINE_OVERLAP = 2.0
 _UNFAMILIAR_SCATTER = 0.4
 _UNFAMILIAR_SHARE = 0.25  # of all instructions, beyond what any training kernel had
 _EDGES = (0.04, 0.12, 0.2, 0.3, 0.4, 0.48, 0.55, 0.62, 0.68, 0.74, 0.8, 0.86, 0.92, 0.96)
-_SURPRISES = 0.04  # the weight that stays with kernels whatever the features say
+_CENTRES = np.convolve([0, *_EDGES, 1], [0.5, 0.5], "valid")
+_OUTLIER_SHARE = 0.04  # the weight that stays with kernels whatever the features say
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Belief:
     log_power: float = 0.0
     power_scatter: float = math.inf
     unfamiliar: bool = False
-    surprises: float = _SURPRISES
+    outlier_share: float = _OUTLIER_SHARE
 
 
 def normal_chances(memory_share: float, scatter: float) -> Floats:
@@ -38,8 +39,10 @@ def normal_chances(memory_share: float, scatter: float) -> Floats:
 
 
 def drawn_chances(memory_shares: Floats, weight: Floats) -> Floats:
-    bins = np.searchsorted(_EDGES, memory_shares)
-    return np.bincount(bins, weight, len(_EDGES) + 1).astype(float)
+    """Each draw is split between the two nearest ranges, so that the mean does not jump."""
+    ranges = np.arange(len(_CENTRES))
+    places = np.interp(memory_shares, _CENTRES, ranges)
+    return np.asarray(np.maximum(1 - np.abs(places - ranges[:, None]), 0) @ weight)
 
 
 def roofline_share(balance: float, clocks: Clocks) -> float:
@@ -47,7 +50,7 @@ def roofline_share(balance: float, clocks: Clocks) -> float:
 
 
 def _shares(balances: Floats, clocks: Clocks) -> list[float]:
-    timing = Timing(balances, np.array([_ROOFLINE_OVERLAP]), np.zeros(1))
+    timing = TimeShape(balances, np.array([_ROOFLINE_OVERLAP]), np.zeros(1))
     return list(timing.memory_share(clocks).tolist())
 
 
@@ -65,7 +68,7 @@ def regressor_inputs(counts: Mapping[str, float], share: float) -> Floats:
 
 
 @dataclass(frozen=True, eq=False)
-class Learned:
+class StaticRegressor:
     """A line in the roofline's share, corrected by trees as far as they proved useful."""
 
     intercept: float
@@ -87,8 +90,8 @@ class Learned:
 
 @dataclass(frozen=True, eq=False)
 class StaticRegressors:
-    memory_share: Learned
-    log_power: Learned
+    memory_share: StaticRegressor
+    log_power: StaticRegressor
     seen: Floats  # the least and the greatest of each input in training
 
     def belief(self, inputs: Floats) -> Belief:
@@ -121,11 +124,11 @@ class Reweighting:
         if belief.power_scatter**2 < self._power_variance:
             tilt = (self._log_power - self._power_mean) ** 2 / self._power_variance
             tilt -= ((self._log_power - belief.log_power) / belief.power_scatter) ** 2
-            weight = weight * (np.exp(np.minimum(tilt / 2, 3)) + _SURPRISES)
+            weight = weight * (np.exp(np.minimum(tilt / 2, 3)) + _OUTLIER_SHARE)
         wanted = belief.chances
         present = np.bincount(self._bin, weight, minlength=len(wanted))
         weight = weight * (wanted / (present + 1e-12))[self._bin]
         return np.asarray(
-            (1 - belief.surprises) * weight / (weight.sum() + 1e-12)
-            + belief.surprises * self._weight
+            (1 - belief.outlier_share) * weight / (weight.sum() + 1e-12)
+            + belief.outlier_share * self._weight
         )

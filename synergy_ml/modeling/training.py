@@ -14,7 +14,7 @@ from synergy_ml.base.files import StrPath
 from synergy_ml.base.progress import Progress, no_progress
 from synergy_ml.core.settings import Setting, parse_clock
 from synergy_ml.modeling.boards import board_of_device
-from synergy_ml.modeling.card import Accuracy, Hardware, ModelCard, kernel_key
+from synergy_ml.modeling.card import Accuracy, HardwareFacts, ModelCard, kernel_key
 from synergy_ml.modeling.curve_model import CurveModel
 from synergy_ml.modeling.evaluation import (
     Evaluation,
@@ -85,7 +85,7 @@ def _card(table: SweepTable, default: Setting, name: str, method: str) -> ModelC
     }
     board = board_of_device(device.name or "")
     known: dict[str, Any] = {fact: value for fact, value in stated.items() if value}
-    hardware = replace(board.hardware(default.core_mhz) if board else Hardware(), **known)
+    hardware = replace(board.hardware(default.core_mhz) if board else HardwareFacts(), **known)
     others = f" and {len(table.paths) - 1} more" if len(table.paths) > 1 else ""
     return ModelCard(
         name=name,

@@ -130,7 +130,8 @@ def catalogue_sheet(models: Sequence[Model]) -> Sheet:
                 model.card.method + ", estimated" * model.card.estimated,
                 f"{model.grid.default.core_mhz or '-'}/{model.grid.default.mem_mhz or '-'}",
                 str(len(model.grid)),
-                *(percent(edp[probes].model) if probes in edp else "-" for probes in (0, 3)),
+                percent(edp[0].model) if 0 in edp and model.card.extractor else "-",
+                percent(edp[3].model) if 3 in edp else "-",
                 percent(edp[0].fixed_clock) if 0 in edp else "-",
             )
         )

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from synergy_ml.analysis.ptx.short_names import short_names
 from synergy_ml.core.targets import DEFAULT_TARGET
 from synergy_ml.modeling.model import Model, in_words
 from synergy_ml.modeling.prediction import Prediction
@@ -22,12 +23,11 @@ def model_line(model: Model) -> str:
 
 
 def kernel_labels(predictions: Sequence[Prediction]) -> list[str]:
-    """A name that several files use comes with its file's."""
+    """Short names. One that several files use comes with its file's."""
     uses = Counter(each.name for each in predictions)
+    short = short_names(uses)
     return [
-        each.name
-        if uses[each.name] == 1
-        else f"{each.name} ({Path(each.features.file or '').name})"
+        short[each.name] + f" ({Path(each.features.file or '').name})" * (uses[each.name] > 1)
         for each in predictions
     ]
 

@@ -57,6 +57,7 @@ def test_a_device_finds_its_model_and_a_plan_knows_it_again(device, name):
         ("rtx3080ti", "rtx-3080-ti"),
         ("3080", "rtx-3080"),
         ("a10", "a10"),
+        ("MI325", "mi325x"),
         ("RTX PRO 6000", "rtxpro6000"),
     ],
 )
@@ -69,7 +70,8 @@ def test_part_of_a_name_will_do_in_any_case(text, name):
     [
         ("A100 PCIe", "several boards.*A100 PCIe 80GB, A100 PCIe 40GB"),
         ("rtx 6000", "several boards.*RTX 6000 Ada"),
-        ("mi300", "nearest names.*MI300X"),
+        ("mi300", "several boards.*MI300A, MI300X"),
+        ("h300", "nearest names.*H200"),
         ("RTX 4095", "nearest names.*RTX 4090"),
         ("mine/h100.json", "no such model"),
         ("nvidia", "no such model"),

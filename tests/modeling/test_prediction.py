@@ -60,6 +60,15 @@ def test_the_table_says_what_the_figures_rest_on(cli, source):
     assert "never scored against one fixed clock" in estimated
 
 
+def test_the_table_shortens_a_long_name_and_json_keeps_it(cli, tmp_path):
+    name = f"fused_{'add_' * 40}relu"
+    (path := tmp_path / "long.cl").write_text(SOURCE.replace("iterate", name))
+    assert re.search(
+        r"\nfused_[ad_]{,60}\.{3}[ad_]*relu ", cli("predict", path, "--model", "a100").stdout
+    )
+    assert cli("predict", path, "--model", "a100", "--json").json["kernels"][1]["name"] == name
+
+
 def test_a_clock_is_predicted_in_place_of_a_target(cli, source):
     flags = ("predict", source, "--model", "v100-pcie", "--kernel", "iterate", "--json")
     clocks = ("--clock", "1035", "--clock", "705,877", "--clock", "default")

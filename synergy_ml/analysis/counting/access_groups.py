@@ -9,7 +9,7 @@ import numpy as np
 
 from synergy_ml.analysis.counting.inputs import Inputs
 from synergy_ml.analysis.counting.sampling import fractions, split_index
-from synergy_ml.analysis.counting.scope import Scope
+from synergy_ml.analysis.counting.scope import VariableScope
 from synergy_ml.analysis.ptx.parser import Location
 from synergy_ml.analysis.symbolic.expressions import Expr
 from synergy_ml.analysis.symbolic.indices import WARP_THREADS
@@ -30,7 +30,7 @@ _WARPS = 3  # and those whose whole warp is evaluated
 class Nest:
     """The samples that stand for the threads within some loops."""
 
-    scope: Scope
+    scope: VariableScope
     weights: Values
     control: int  # the variables whose values in `scope` are a fair sample
     extents: dict[Expr, int]  # thread indices, block indices, then iterations from the outermost
@@ -139,16 +139,16 @@ def bank_cycles(warps: Values, size_bytes: int) -> float:
     return float(sum(turns)) / len(turns) / WARP_THREADS
 
 
-def sample_warps(inputs: Inputs, nest: Nest) -> Scope:
+def sample_warps(inputs: Inputs, nest: Nest) -> VariableScope:
     """All threads of a few typical warps."""
     return _scope_at(inputs, nest, _warps(_points(nest)[:, :_WARPS], inputs.extents("ntid")))
 
 
-def _scope_at(inputs: Inputs, nest: Nest, samples: Values) -> Scope:
+def _scope_at(inputs: Inputs, nest: Nest, samples: Values) -> VariableScope:
     bindings = dict(zip(nest.extents, samples, strict=True))
     # A sum forgets the factor of a value that is not followed, so it must span any element's range.
     data = 33 * OPERATIONS["load"](None, np.arange(samples.shape[1]))
-    return Scope(bindings | {inputs.program.builder.data: data}, nest.scope)
+    return VariableScope(bindings | {inputs.program.builder.data: data}, nest.scope)
 
 
 def _probe(inputs: Inputs, nest: Nest, forms: list[Expr]) -> dict[Expr, _Layout]:
@@ -195,7 +195,7 @@ def _most_common(values: Values) -> tuple[Values, Values]:
 
 
 def values_at_points(nest: Nest, expressions: Iterable[Expr], count: int) -> list[Values]:
-    scope = Scope(dict(zip(nest.extents, _points(nest, count), strict=True)), nest.scope)
+    scope = VariableScope(dict(zip(nest.extents, _points(nest, count), strict=True)), nest.scope)
     return [np.broadcast_to(scope.value(each), count) for each in expressions]
 
 

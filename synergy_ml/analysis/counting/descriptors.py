@@ -3,7 +3,7 @@
 import numpy as np
 
 from synergy_ml.analysis.counting.assumptions import AssumptionLog
-from synergy_ml.analysis.counting.scope import Scope
+from synergy_ml.analysis.counting.scope import VariableScope
 from synergy_ml.analysis.symbolic.expressions import Builder
 from synergy_ml.analysis.symbolic.operations import Values
 from synergy_ml.analysis.symbolic.program import Descriptor
@@ -12,7 +12,11 @@ _DEFAULT_M = _DEFAULT_N = 128
 
 
 def described_flop(
-    build: Builder, descriptor: Descriptor, scope: Scope, weights: Values, assumed: AssumptionLog
+    build: Builder,
+    descriptor: Descriptor,
+    scope: VariableScope,
+    weights: Values,
+    assumed: AssumptionLog,
 ) -> float:
     assumed.note_operand(descriptor.value, descriptor.location)
     # Data may fill the other bits, as those that say where the scale factors are.

@@ -4,13 +4,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from synergy_ml.analysis.counting.scope import Scope
+from synergy_ml.analysis.counting.scope import VariableScope
 from synergy_ml.analysis.symbolic.expressions import Expr
 from synergy_ml.analysis.symbolic.operations import OPERATIONS, Values, from_float, to_float
 from synergy_ml.analysis.symbolic.program import Region, Statement
 
 
-def reached(region: Region, scope: Scope, entering: Values) -> Iterator[tuple[Statement, Values]]:
+def reached(
+    region: Region, scope: VariableScope, entering: Values
+) -> Iterator[tuple[Statement, Values]]:
     """Each statement that is reached, with the weight that each sample brings to it."""
     inflow: dict[int | None, Values] = {next(iter(region.statements)): entering}
     for node, statement in region.statements.items():
@@ -29,7 +31,7 @@ def reached(region: Region, scope: Scope, entering: Values) -> Iterator[tuple[St
 
 
 def passing(
-    scope: Scope, condition: Expr, weights: Values, data_chance: float = 0.5
+    scope: VariableScope, condition: Expr, weights: Values, data_chance: float = 0.5
 ) -> Values | None:
     """The weights that meet a condition; None if none does."""
     if condition.op == "constant":
@@ -41,7 +43,7 @@ def passing(
     return part if part.any() else None
 
 
-def chance(scope: Scope, condition: Expr, data_chance: float, depth: int = 8) -> Values:
+def chance(scope: VariableScope, condition: Expr, data_chance: float, depth: int = 8) -> Values:
     """0 or 1 where a condition is known. A test of data holds with the chance `data_chance`."""
     if not condition.opaque:
         return scope.value(condition) != 0

@@ -8,12 +8,12 @@ import numpy as np
 
 from synergy_ml.analysis.counting.flow import passing, reached
 from synergy_ml.analysis.counting.sampling import fractions
-from synergy_ml.analysis.counting.scope import Scope
+from synergy_ml.analysis.counting.scope import VariableScope
 from synergy_ml.analysis.ptx.parser import Function
 from synergy_ml.analysis.symbolic.expressions import Expr
 from synergy_ml.analysis.symbolic.indices import EXTENT_OF
 from synergy_ml.analysis.symbolic.operations import Values, from_float
-from synergy_ml.analysis.symbolic.program import Program, Region, known_variables
+from synergy_ml.analysis.symbolic.program import Region, SymbolicKernel, known_variables
 from synergy_ml.core.features import Dim3
 
 DEFAULT_INTEGER = 1024
@@ -30,7 +30,7 @@ _TOLERANCE = 0.005
 
 @dataclass
 class Inputs:
-    program: Program
+    program: SymbolicKernel
     values: dict[Expr, int]  # of every argument and extent
     defaulted: list[Expr]  # those of them that were not given
 
@@ -47,7 +47,7 @@ class Inputs:
 
 
 def complete_inputs(
-    program: Program,
+    program: SymbolicKernel,
     arguments: Mapping[Expr, int],
     grid: Dim3 | None,
     block: Dim3 | None,
@@ -100,7 +100,7 @@ def _add_cluster(inputs: Inputs, kernel: Function) -> None:
     inputs.defaulted += [] if declared else variables
 
 
-def _axes_read(program: Program, index: str) -> set[int]:
+def _axes_read(program: SymbolicKernel, index: str) -> set[int]:
     return {axis for axis in range(3) if (index, axis) in program.indices_read}
 
 
@@ -115,7 +115,7 @@ def _default_argument(of_type: str) -> int:
     return 1 if of_type.endswith("8") else DEFAULT_INTEGER
 
 
-def _shift_counts(program: Program) -> int:
+def _shift_counts(program: SymbolicKernel) -> int:
     """The variables that bits are shifted by, which the usual default would shift out."""
     pending = [e.args[1] for e in program.builder if e.op in ("shift_left", "shift_right")]
     free, seen = 0, set()
@@ -212,13 +212,13 @@ def _fit_one(inputs: Inputs, variable: Expr, candidates: list[int]) -> bool:
         bindings[build.variable(index, axis)] = (places * extent).astype(np.int64)
     bindings |= {v: np.int64(0) for name, v in build.variables.items() if name[0] == "iteration"}
     weights = np.ones(len(candidates) * _TRIAL_THREADS)
-    scores = _first_pass_work(inputs.program.region, Scope(bindings), weights)
+    scores = _first_pass_work(inputs.program.region, VariableScope(bindings), weights)
     scores = scores.reshape(len(candidates), -1).sum(axis=1)
     inputs.values[variable] = candidates[int(np.argmax(scores >= scores.max() * (1 - _TOLERANCE)))]
     return inputs.values[variable] != present
 
 
-def _first_pass_work(region: Region, scope: Scope, entering: Values) -> Values:
+def _first_pass_work(region: Region, scope: VariableScope, entering: Values) -> Values:
     """The instructions that each sample meets, if every loop makes one pass."""
     total = np.zeros(len(entering))
     for statement, weights in reached(region, scope, entering):

@@ -12,14 +12,17 @@ _PERIOD = 60  # with which a variable is taken to repeat after those steps
 _MEMO_BYTES = 256 << 20
 
 
-class Scope:
+class VariableScope:
     """Gives values to some variables, and leaves the rest to its parent.
 
     `pick` holds, for each sample, the parent's sample that it continues.
     """
 
     def __init__(
-        self, bindings: Mapping[Expr, Values], parent: "Scope | None" = None, pick: Values = None
+        self,
+        bindings: Mapping[Expr, Values],
+        parent: "VariableScope | None" = None,
+        pick: Values = None,
     ) -> None:
         self._bindings, self._parent, self._pick = bindings, parent, pick
         self._bound = sum(variable.free for variable in bindings)
@@ -66,7 +69,9 @@ class Scope:
         state = [self.value(first) for first in expr.args[: len(variables)]]
         rows = [state[0]]
         for step in range(_STEPS - 1):
-            scope = Scope({k: np.int64(step), **dict(zip(variables, state, strict=True))}, self)
+            scope = VariableScope(
+                {k: np.int64(step), **dict(zip(variables, state, strict=True))}, self
+            )
             before, state = state, [scope.value(update) for update in expr.args[len(variables) :]]
             is_settled = len(state) == 1 and not expr.args[1].free & k.free
             if is_settled and np.all(before[0] == state[0]):
@@ -79,7 +84,7 @@ class Scope:
         (k,), (condition,) = expr.data, expr.args
 
         def holds(passes: Values) -> Values:
-            return Scope({k: passes}, self).value(condition).astype(bool)
+            return VariableScope({k: passes}, self).value(condition).astype(bool)
 
         first: Values = np.int64(NEVER)
         for step in range(_STEPS):

@@ -20,7 +20,7 @@ from synergy_ml.analysis.counting.descriptors import described_flop
 from synergy_ml.analysis.counting.flow import passing, reached
 from synergy_ml.analysis.counting.inputs import Inputs
 from synergy_ml.analysis.counting.sampling import merge_alike, split_index, stratify, stratify_runs
-from synergy_ml.analysis.counting.scope import Scope
+from synergy_ml.analysis.counting.scope import VariableScope
 from synergy_ml.analysis.counting.warps import lanes_per_thread, shared_cycles
 from synergy_ml.analysis.symbolic.expressions import Expr
 from synergy_ml.analysis.symbolic.indices import EXTENT_OF
@@ -97,7 +97,9 @@ class LaunchCount:
         for index, extent_name in EXTENT_OF.items():
             for axis, values in enumerate(split_index(indices[index], inputs.extents(extent_name))):
                 bindings[program.builder.variable(index, axis)] = values
-        self._count_nest(program.region, Nest(Scope(bindings), weights, control, extents, ()))
+        self._count_nest(
+            program.region, Nest(VariableScope(bindings), weights, control, extents, ())
+        )
         for nest, both_sides, executions in self._copies.tiles():
             accesses = _Accesses()
             for access in both_sides:
@@ -183,12 +185,12 @@ class LaunchCount:
             pick, weights = merge_alike(self._keys(outer, control), entering)
             owners, sampled, widths = stratify(trips[pick], 2 * self._samples // len(pick), depth)
             scope, weights = (
-                Scope({k: sampled}, outer.scope, pick[owners]),
+                VariableScope({k: sampled}, outer.scope, pick[owners]),
                 weights[owners] * widths,
             )
         else:  # every pass does the same
             pick, weights = merge_alike(self._keys(outer, control), passes)
-            scope = Scope({k: np.int64(0)}, outer.scope, pick)
+            scope = VariableScope({k: np.int64(0)}, outer.scope, pick)
         extents = self._extents_reached(outer, entering) | {k: int(trips[entering > 0].max())}
         conditions = (getattr(*slot) for slot in loop.body.slots(addresses=False))
         if scope.extrapolates((each for each in conditions if not each.opaque), k, extents[k]):

@@ -1,4 +1,4 @@
-"""Walks a kernel's control flow once, into loops and calls, and records it as a Program."""
+"""Walks a kernel's control flow once, into loops and calls, and records it as a SymbolicKernel."""
 
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -15,7 +15,14 @@ from synergy_ml.analysis.symbolic.frame import RESULT, Fields, Frame, ReadParame
 from synergy_ml.analysis.symbolic.loops import Successor, close_loop
 from synergy_ml.analysis.symbolic.paths import IncomingEdge, Paths, Registers
 from synergy_ml.analysis.symbolic.pointers import find_pointers
-from synergy_ml.analysis.symbolic.program import Edge, Effects, Program, Region, Statement, Unknown
+from synergy_ml.analysis.symbolic.program import (
+    Edge,
+    Effects,
+    Region,
+    Statement,
+    SymbolicKernel,
+    Unknown,
+)
 from synergy_ml.analysis.symbolic.recurrences import solve_carried
 
 # Clang moves the body of an OpenCL kernel into a function of this name.
@@ -23,7 +30,7 @@ _OPENCL_BODY_PREFIX = "__clang_ocl_kern_imp_"
 _TOO_LARGE = f"it has over {KERNEL_INSTRUCTIONS:,} instructions, calls included"
 
 
-def trace_kernel(kernel: Function) -> Program:
+def trace_kernel(kernel: Function) -> SymbolicKernel:
     return _Executor(kernel).run()
 
 
@@ -47,13 +54,13 @@ class _Executor:
         self._instructions = 0
         self._arguments: dict[Expr, str] = {}
 
-    def run(self) -> Program:
+    def run(self) -> SymbolicKernel:
         if self._expanded_size(self._kernel, {}) > KERNEL_INSTRUCTIONS:
             raise LimitError(_TOO_LARGE)
         region, _ = self._function(self._kernel, self._argument)
         self._arguments |= find_floats(self._build, self._arguments)
         pointers = find_pointers(self._kernel, region, self._arguments)
-        return Program(
+        return SymbolicKernel(
             self._build, region, self._arguments, pointers, frozenset(self._build.indices_read)
         )
 

@@ -132,7 +132,7 @@ class Loop:
 
 
 @dataclass(eq=False)
-class Program:
+class SymbolicKernel:
     builder: Builder
     region: Region
     # Each argument that is read: its variable, named ("argument", position, offset), and type.
