@@ -27,6 +27,18 @@ BOARDS = {
     "H200 at its power cap": ("h200-amber.csv", Board("NVIDIA H200", 345, 1980, 15, 1980, 1980)),
 }
 
+# Training jobs that were recorded by power limit.
+LIMITED_BOARDS = {
+    "V100 jobs": (
+        "v100-pcie-limits.csv",
+        Board("Tesla V100-PCIE-32GB", 135, 1380, 15, 1230, 1380, limit_w=250, has_gpm=False),
+    ),
+    "A40 jobs": (
+        "a40-limits.csv",
+        Board("NVIDIA A40", 210, 1740, 15, 1740, 1740, limit_w=300, has_gpm=False),
+    ),
+}
+
 
 def recorded_loads(path, *, smooth=True):
     loads = []
@@ -51,3 +63,19 @@ def cases(data, *, smooth=True):
         for load in recorded_loads(data / table, smooth=smooth):
             limit_w = int(load.at(_H200_CAPPED_MHZ)[1]) if "cap" in kind else board.limit_w
             yield kind, replace(board, limit_w=limit_w), load
+
+
+def limited_cases(data):
+    """The jobs that draw more than the least limit, and whose time and power are monotonic.
+
+    No clocks were recorded. Each limit is given one that falls with the job's speed and, less
+    steeply, with its power. The job's peaks at that clock are the limit.
+    """
+    for kind, (table, board) in LIMITED_BOARDS.items():
+        for job in read_sweeps(data / table).kernels:
+            limit_w, time_s, power_w = job.power_limit_w, job.time_s, job.energy_j / job.time_s
+            is_monotonic = (np.diff(time_s) <= 0).all() and (np.diff(power_w) > 0).all()
+            if is_monotonic and power_w[-1] > limit_w[0]:
+                mhz = board.boost_mhz * time_s[-1] / time_s * (power_w / power_w[-1]) ** 0.3
+                own = replace(board, least_limit_w=int(limit_w[0]), limit_w=int(limit_w[-1]))
+                yield kind, own, Load(mhz, time_s, power_w, 0.3, job.name, limit_w.astype(float))

@@ -13,6 +13,7 @@ from typer.core import TyperCommand
 from synergy_ml.base.errors import InputError, SynergyError
 from synergy_ml.cli._output import print_error, print_note
 from synergy_ml.core.prices import Prices
+from synergy_ml.core.settings import LeverName
 
 if TYPE_CHECKING:
     from synergy_ml.cluster.meeting import Meeting
@@ -39,6 +40,14 @@ TargetOption = Annotated[
 ]
 SlowdownOption = Annotated[
     str | None, typer.Option(metavar="P%", help="Keep it within so much of its untouched time.")
+]
+LeverOption = Annotated[
+    LeverName | None,
+    typer.Option(help="What a target moves. By default the clock, where it can be locked."),
+]
+PowerLimitOption = Annotated[
+    int | None,
+    typer.Option(min=1, metavar="WATTS", help="For each GPU. The nearest allowed one is set."),
 ]
 PriceOption = Annotated[
     str | None,
@@ -85,9 +94,11 @@ def wrapping() -> Iterator[None]:
 
 
 def target_options(
-    target: str | None, max_slowdown: str | None, plan: Path | None
+    target: str | None, max_slowdown: str | None, plan: Path | None, lever: LeverName | None = None
 ) -> dict[str, Any]:
-    """For `Options`. Both are checked now, before anything runs."""
+    """For `Options`. They are checked now, before anything runs."""
+    if lever and target is None:
+        raise InputError("--lever needs a --target.")
     if target is None and max_slowdown is None:
         return {}
     from synergy_ml.core.targets import parse_slowdown, parse_target
@@ -97,6 +108,7 @@ def target_options(
     return {
         "target": None if target is None else str(parse_target(target)),
         "max_slowdown": None if max_slowdown is None else parse_slowdown(max_slowdown),
+        "lever": lever,
     }
 
 

@@ -12,8 +12,10 @@ from synergy_ml.cli._wrapping import (
     CarbonOption,
     DevicesOption,
     JsonOption,
+    LeverOption,
     OutputOption,
     OwnGpuOption,
+    PowerLimitOption,
     PriceOption,
     SlowdownOption,
     TargetOption,
@@ -33,6 +35,7 @@ def command(
     words: Annotated[list[str], typer.Argument(metavar="COMMAND", help="Best put after --.")],
     target: TargetOption = None,
     max_slowdown: SlowdownOption = None,
+    lever: LeverOption = None,
     signal: Annotated[
         Signal,
         typer.Option(help="What tells of progress under a target. By default, the best there is."),
@@ -41,6 +44,7 @@ def command(
         str | None,
         typer.Option(metavar="CORE[,MEM]", help="In MHz. The nearest supported one is set."),
     ] = None,
+    power_limit: PowerLimitOption = None,
     plan: Annotated[
         Path | None,
         typer.Option(
@@ -56,12 +60,12 @@ def command(
     carbon: CarbonOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Run a command for a target, at a clock or under a plan; measure it, and restore the GPUs."""
+    """Run a command for a target, at a clock or power limit, or under a plan, and measure it."""
     with wrapping():
         from synergy_ml.cluster.rank_results import RESULT_FORMAT
 
-        if [target, clock, plan].count(None) != 2:
-            raise InputError("Give one of --target T, --clock CORE[,MEM] and --plan PLAN.")
+        if [target, power_limit or clock, plan].count(None) != 2:
+            raise InputError("Give one of --target, --clock or --power-limit, and --plan.")
         if output:
             check_output(
                 output, RESULT_FORMAT, [*inputs_of(words, devices or []), *filter(None, [plan])]
@@ -69,9 +73,10 @@ def command(
         options = Options(
             devices=devices or (),
             clock_mhz=None if clock is None else parse_clock(clock),
+            power_limit_w=power_limit,
             plan=plan,
             signal=signal if target else "auto",
-            **target_options(target, max_slowdown, plan),
+            **target_options(target, max_slowdown, plan, lever),
             prices=parse_prices(price, carbon),
             stdout=2 if as_json else 1,
         )

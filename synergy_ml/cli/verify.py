@@ -11,7 +11,9 @@ from synergy_ml.cli._output import JsonFlag, show_progress
 from synergy_ml.cli._wrapping import (
     CarbonOption,
     DevicesOption,
+    LeverOption,
     OutputOption,
+    PowerLimitOption,
     PriceOption,
     SlowdownOption,
     TargetOption,
@@ -29,9 +31,11 @@ def command(
     words: Annotated[list[str], typer.Argument(metavar="COMMAND", help="Best put after --.")],
     target: TargetOption = None,
     max_slowdown: SlowdownOption = None,
+    lever: LeverOption = None,
     clock: Annotated[
         str | None, typer.Option(metavar="CORE[,MEM]", help="The clock to test, or 'default'.")
     ] = None,
+    power_limit: PowerLimitOption = None,
     plan: Annotated[
         Path | None, typer.Option("--plan", metavar="PLAN", help="The plan to test.")
     ] = None,
@@ -44,7 +48,7 @@ def command(
     carbon: CarbonOption = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Measure what a target, plan or clock saves, in runs that alternate with the default clock.
+    """Measure what a target, plan, clock or limit saves, against untouched runs in between.
 
     With none, the command's own targets are tested. Its standard output is dropped.
     """
@@ -53,15 +57,16 @@ def command(
     from synergy_ml.commands.verification import verify_command
     from synergy_ml.report.verification import print_verification
 
-    if [target, clock, plan].count(None) < 2:
-        raise InputError("Give only one of --target, --clock and --plan.")
+    if [target, power_limit or clock, plan].count(None) < 2:
+        raise InputError("Give only one of --target, --clock or --power-limit, and --plan.")
     if output:
         check_output(output, _FORMAT, [*inputs_of(words, devices or []), *filter(None, [plan])])
     options = Options(
         devices=devices or (),
         clock_mhz=None if clock is None or clock.casefold() == "default" else parse_clock(clock),
+        power_limit_w=power_limit,
         plan=plan,
-        **target_options(target, max_slowdown, plan),
+        **target_options(target, max_slowdown, plan, lever),
         ignores_targets=clock is not None,
         prices=parse_prices(price, carbon),
     )

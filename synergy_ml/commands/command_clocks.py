@@ -3,13 +3,14 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from synergy_ml.base.errors import InputError, SynergyWarning
 from synergy_ml.commands.options import Options
 from synergy_ml.core.notices import Notices
-from synergy_ml.devices.actuator import Actuators, actuator_for
+from synergy_ml.core.settings import Setting
+from synergy_ml.devices.actuator import Actuator, Actuators, Change, actuator_for
 from synergy_ml.devices.clock_watch import ClockRecord
 from synergy_ml.devices.device import Device, optional
 from synergy_ml.keeper.controls import read_only
@@ -19,8 +20,6 @@ if TYPE_CHECKING:
     from synergy_ml.core.plans import Plan
     from synergy_ml.report.runs import Report
     from synergy_ml.sources.requests import Request
-
-Clock = tuple[int, int | None]
 
 
 @dataclass
@@ -37,23 +36,23 @@ def command_clocks(devices: list[Device], options: Options) -> Iterator[CommandC
     """A plan's single clock, or governing by counters, lasts until the program speaks up."""
     gpus, clocks = [device for device in devices if device.is_gpu], CommandClocks()
     plan, wanted = _wanted(gpus, options)
-    if options.ignores_targets or options.clock_mhz or options.signal == "counters":
+    if options.ignores_targets or options.is_fixed or options.signal == "counters":
         clocks.environment[IGNORE_VARIABLE] = "1"
     if options.plan:
         clocks.environment[PLAN_VARIABLE] = str(options.plan.resolve())
     with ExitStack() as stack:
         held = stack.enter_context(Actuators())
-        for gpu, clock in wanted:
-            clocks.records.append(ClockRecord(held.of(gpu), held.of(gpu).request_clock(*clock)))
-        if options.clock_mhz or plan or options.target:
+        for gpu, setting in wanted:
+            clocks.records.append(ClockRecord(held.of(gpu), _request(held.of(gpu), setting)))
+        if options.is_fixed or plan or options.target:
             _check(clocks.records, gpus, must_apply=options.must_apply)
-        if not (plan or options.target or options.hears_queues) or options.clock_mhz:
+        if not (plan or options.target or options.hears_queues) or options.is_fixed:
             yield clocks
             return
         from synergy_ml.commands.host import Host
         from synergy_ml.sources.requests import parse_request
 
-        request = parse_request(options.target, options.max_slowdown)
+        request = parse_request(options.target, options.max_slowdown, lever=options.lever)
         refusals = [record.change.refusal for record in clocks.records]
         if options.target:
             refusals = _govern(gpus, request, options, clocks, held)
@@ -86,9 +85,11 @@ def _govern(
 
 def _wanted(
     gpus: list[Device], options: Options
-) -> tuple["Plan | None", list[tuple[Device, Clock]]]:
-    if clock := options.clock_mhz:
-        return None, [(gpu, clock) for gpu in gpus]
+) -> tuple["Plan | None", list[tuple[Device, Setting]]]:
+    if options.is_fixed:
+        core_mhz, mem_mhz = options.clock_mhz or (0, 0)
+        named = Setting(core_mhz, mem_mhz or 0, options.power_limit_w or 0)
+        return None, [(gpu, named) for gpu in gpus]
     if not options.plan:
         return None, []
     from synergy_ml.core.plans import read_plan
@@ -107,15 +108,30 @@ def _wanted(
         if table and (
             setting := best_single_clock(plan, table, table.highest_mhz, options.max_slowdown)
         ):
-            wanted.append((gpu, (setting.core_mhz, setting.mem_mhz)))
+            wanted.append((gpu, setting))
     return plan, list(wanted)
+
+
+def _request(actuator: Actuator, wanted: Setting) -> Change:
+    """The nearest setting that is allowed. A memory clock of 0 is the default one."""
+    clock, table = (wanted.core_mhz, wanted.mem_mhz or None), optional(actuator.device.clocks)
+    if wanted.core_mhz and not (table and wanted.power_limit_w):
+        return actuator.request_clock(*clock)
+    if not (wanted.core_mhz and table):
+        mem_mhz = wanted.mem_mhz or (table.default.mem_mhz if table else 0)
+        return actuator.request(replace(wanted, mem_mhz=mem_mhz))
+    change = actuator.request(replace(table.nearest(*clock), power_limit_w=wanted.power_limit_w))
+    adjustments = filter(None, [table.adjustment(*clock), change.adjustment])
+    return replace(change, adjustment=" ".join(adjustments) or None)
 
 
 def _check(records: list[ClockRecord], gpus: list[Device], *, must_apply: bool) -> None:
     failures = [] if gpus else ["No GPU was found, so no clock was set."]
+    is_limit = any(each.change.setting and each.change.setting.power_limit_w for each in records)
+    kept = "present power limit" if is_limit else "default clock"
     for refusal in filter(None, dict.fromkeys(record.change.refusal for record in records)):
         refused = [record.device.id for record in records if record.change.refusal == refusal]
-        failures.append(f"The default clock stays on {', '.join(refused)}. {refusal}")
+        failures.append(f"The {kept} stays on {', '.join(refused)}. {refusal}")
     if failures and must_apply:
         raise InputError(f"{failures[0]} Only the default clock can be tested here.")
     adjustments = [record.change.adjustment for record in records]

@@ -89,6 +89,7 @@ class Host:
                     "warned": self.warned_of_refusal,
                     "target": self._request.target and str(self._request.target),
                     "max_slowdown": self._request.max_slowdown,
+                    "lever": self._request.lever,
                 }
                 connection.sendall(json.dumps(about).encode() + b"\n")
                 self.reports.append(json.loads(lines.readline()))

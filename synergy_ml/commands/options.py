@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
 from synergy_ml.core.prices import NO_PRICES, Prices
+from synergy_ml.core.settings import LeverName
 
 if TYPE_CHECKING:
     from synergy_ml.commands.wall_meter import WallMeter
@@ -18,9 +19,11 @@ Signal = Literal["auto", "program", "counters"]
 class Options:
     devices: Sequence[str] = ()
     clock_mhz: tuple[int, int | None] | None = None
+    power_limit_w: int | None = None
     plan: Path | None = None
     target: str | None = None
     max_slowdown: float | None = None
+    lever: LeverName | None = None
     signal: Signal = "auto"
     hears_queues: bool = False  # also without a plan
     ignores_targets: bool = False  # the command's queues only measure
@@ -32,3 +35,8 @@ class Options:
     idle_power_w: Mapping[str, float] = field(default_factory=dict)  # by a device's name
     prices: Prices = NO_PRICES
     stdout: int = 1  # where the command's standard output goes
+
+    @property
+    def is_fixed(self) -> bool:
+        """Whether it names a clock or a power limit."""
+        return bool(self.clock_mhz or self.power_limit_w)

@@ -1,4 +1,4 @@
-"""Whether a plan or clock changes a command's time and energy: paired runs, in random order."""
+"""Whether a target or setting changes a command's time and energy: paired runs, in random order."""
 
 import math
 import os
@@ -52,9 +52,8 @@ def verify_command(
     """Call it within `child.holding_signals`. The first run only warms caches, and is left out."""
     with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
         tested = replace(tested, stdout=nowhere.fileno(), must_apply=True, hears_queues=True)
-        default = replace(
-            tested, clock_mhz=None, plan=None, target=None, max_slowdown=None, ignores_targets=True
-        )
+        unset = replace(tested, clock_mhz=None, power_limit_w=None, plan=None, target=None)
+        default = replace(unset, max_slowdown=None, lever=None, ignores_targets=True)
         # Each side goes first equally often, so that a drift in temperature favours neither.
         orders = [(0, 1) if number % 2 else (1, 0) for number in range(pairs)]
         random.shuffle(orders)
@@ -94,12 +93,12 @@ def _comparison(default: list[Result], tested: list[Result]) -> dict[str, Any]:
     else:
         notes += ["The energy of some runs is unknown.", *results[0].notes]
     if any(record.missed for run in tested for record in run.clocks):
-        notes.append("The clock did NOT hold in some runs, as under a power cap.")
+        notes.append("The setting did NOT hold in some runs, as under a power cap.")
     applied = any(record.change.applied for run in tested for record in run.clocks)
     applied |= any(report["applied"] for run in tested for report in run.queues)
     applied |= any(each.switches for run in tested for each in run.tuning)
     if not applied:
-        notes.append("No clock was changed, so the command was compared with itself.")
+        notes.append("No clock or limit was changed, so the command was compared with itself.")
     return {
         "pairs": len(default),
         "confidence": CONFIDENCE,

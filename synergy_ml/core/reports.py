@@ -1,8 +1,8 @@
 """What governing a device came to."""
 
 from dataclasses import dataclass
-from typing import Literal
 
+from synergy_ml.core.settings import LeverName
 from synergy_ml.core.targets import Choice
 
 Interval = tuple[float, float]
@@ -18,7 +18,7 @@ class Tuning:
 
     id: str | None = None
     signal: str  # what told of progress: steps, queue, header, counters or launches
-    lever: Literal["clock", "power-limit"] = "clock"
+    lever: LeverName = "clock"
     core_mhz: int | None = None  # where it mostly ran of late, as seen under load
     power_limit_w: int | None = None
     untouched_mhz: int | None = None  # as seen under load

@@ -2,8 +2,11 @@
 
 import re
 from dataclasses import dataclass
+from typing import Literal
 
 from synergy_ml.base.errors import InputError
+
+LeverName = Literal["clock", "power-limit"]
 
 _CLOCK = re.compile(r"\s*([1-9][0-9]{0,5})\s*(?:,\s*([1-9][0-9]{0,5})\s*)?")
 

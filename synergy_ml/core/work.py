@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from synergy_ml.core.curves import Curve, Measurement
 from synergy_ml.core.plans import PlanEntry
-from synergy_ml.core.settings import Setting
+from synergy_ml.core.settings import LeverName, Setting
 from synergy_ml.core.targets import Target
 
 
@@ -28,6 +28,7 @@ class Work:
     name: str
     target: Target | None = None
     cap: Cap | None = None
+    lever: LeverName | None = None  # by default the clock, or else the power limit
     named: Setting | None = None  # a setting that the user gave, which needs no saving
     planned: PlanEntry | None = None  # takes the place of the search for the target
     predict: Callable[[Measurement | None], Curve] | None = None  # given an untouched run

@@ -116,6 +116,7 @@ class Actuator:
             if adjustment := allowed.adjustment(limit_w):
                 nearest = replace(setting, power_limit_w=allowed.nearest(limit_w))
                 return replace(self.request(nearest, waits=waits), adjustment=adjustment)
+        lifted = self.device.status() if not setting and self._is_limited else None
         try:
             wait_s, start_s = self._write(setting, waits)
         except BusyError as error:
@@ -127,7 +128,7 @@ class Actuator:
         if wait_s:
             return Change(setting, wait_s=wait_s)
         earlier, self.setting = self.setting, setting
-        was_seen = setting != earlier and self._await(earlier, start_s)
+        was_seen = setting != earlier and self._await(earlier, start_s, lifted)
         end_s = self._now_s() if was_seen else max(self._now_s(), start_s + self._usual_s)
         return Change(setting, start_s=start_s, end_s=end_s, was_seen=was_seen)
 
@@ -167,16 +168,29 @@ class Actuator:
     def _usual_s(self) -> float:
         return median(self._took_s) if self._took_s else 0.0
 
-    def _await(self, earlier: Setting | None, start_s: float) -> bool:
-        """Whether the device was seen to take the setting. An idle one shows nothing."""
-        limited = any(each and each.power_limit_w for each in (earlier, self.setting))
-        patience_s = max(3 * self._usual_s, _LEAST_PATIENCE_S)
-        deadline_s = self._now_s() + (patience_s if self._took_s or limited else _FIRST_PATIENCE_S)
+    @property
+    def _is_limited(self) -> bool:
+        return bool(self.setting and self.setting.power_limit_w)
+
+    def _await(self, earlier: Setting | None, start_s: float, lifted: Status | None) -> bool:
+        """Whether the device was seen to take the setting. An idle one shows nothing.
+
+        Nor need a power limit, but for one that held the clock back, as `lifted` shows, and ends.
+        """
+        limited = self._is_limited or bool(earlier and earlier.power_limit_w)
+        held_back_mhz = lifted.core_mhz if lifted and lifted.throttling else None
+        patience_s = (
+            max(3 * self._usual_s, _LEAST_PATIENCE_S) if self._took_s else _FIRST_PATIENCE_S
+        )
+        if limited and not held_back_mhz:
+            patience_s = self._usual_s or _LEAST_PATIENCE_S
+        deadline_s = self._now_s() + patience_s
         while self._now_s() < deadline_s:
             status = self.device.status()
             if status.idle or not status.core_mhz:
                 break
-            if not limited and self._shows(status, earlier):
+            has_risen = status.core_mhz > (held_back_mhz or status.core_mhz)
+            if has_risen if limited else self._shows(status, earlier):
                 self._took_s.append(self._now_s() - start_s)
                 return True
             self.sleep(_POLL_S)
@@ -227,6 +241,7 @@ class KeeperActuator(Actuator):
 
 class ReplayActuator(Actuator):
     lock_refusal = None
+    power_limits = None  # a table's limits are for `sweep`, which reads them itself
 
     def _write(self, setting: Setting | None, waits: bool) -> tuple[float, float]:
         self.device.move_to(setting or self.device.clocks().default)  # type: ignore[attr-defined]

@@ -1,12 +1,12 @@
-"""What is known of some work, as a curve over the clocks below the untouched one."""
+"""What is known of some work, as a curve over the settings below the untouched one."""
 
 import numpy as np
 
 from synergy_ml.core.curves import Band, ClockGrid, Curve, Floats, Measurement
 from synergy_ml.core.settings import Setting
 from synergy_ml.governor.learner import Learner
-from synergy_ml.governor.levers import Lever, Untouched
-from synergy_ml.governor.priors import never_faster, rebased
+from synergy_ml.governor.levers import Lever, PowerLimitLever, Untouched
+from synergy_ml.governor.priors import Rebased, never_faster, rebased
 from synergy_ml.governor.response import KNOTS
 
 _Z_90 = 1.645
@@ -20,22 +20,36 @@ def known_curve(learner: Learner, clocks: Lever, untouched_mhz: int) -> Curve:
     grid = ClockGrid((s for s in settings if least_mhz <= s.core_mhz <= default.core_mhz), default)
     drops = np.log(default.core_mhz / grid.core_mhz)
     time, power = learner.time.response, learner.power.response
-    is_measured = any(learner.probed) and learner.lever is clocks
-    if not is_measured and (predicted := learner.prediction()):
-        expected, low, high, power_curve = rebased(predicted, default.core_mhz, drops)
-    else:
-        priors = (time.curve, power.curve) if is_measured else clocks.prior(Untouched(1))
-        expected, power_curve = (np.interp(drops, KNOTS, each) for each in priors)
-        expected, margin = (
-            never_faster(expected, drops),
-            np.interp(drops, KNOTS, time.doubt) * _Z_90,
-        )
-        low, high = (
-            np.maximum(expected - margin, 0),
-            np.maximum(np.minimum(expected + margin, drops), expected),
-        )
-    margin = np.hypot(np.interp(drops, KNOTS, power.doubt) * _Z_90, (high - low) / 4)
-    energy = expected + power_curve
+    if any(learner.probed):
+        return _curve(learner, grid, drops, _at(drops, learner, time.curve, power.curve))
+    if predicted := learner.prediction():
+        return _curve(learner, grid, drops, rebased(predicted, default.core_mhz, drops))
+    return _curve(learner, grid, drops, _at(drops, learner, *clocks.prior(Untouched(1))))
+
+
+def known_limit_curve(learner: Learner, limits: PowerLimitLever) -> Curve:
+    """Its default is the limit that was found."""
+    grid = ClockGrid(filter(None, limits.settings), limits.found)
+    untouched = learner.epoch.untouched or Untouched(limits.highest_mhz, learner.power_w)
+    drops = np.array([limits.drop(each, untouched) for each in grid.settings])
+    measured = learner.time.response.curve, learner.power.response.curve
+    curves = measured if learner.epoch.untouched else limits.prior(untouched)
+    return _curve(learner, grid, drops, _at(drops, learner, *curves))
+
+
+def _at(drops: Floats, learner: Learner, time: Floats, power: Floats) -> Rebased:
+    """Beyond the knots, time follows the drop."""
+    beyond = np.maximum(drops - KNOTS[-1], 0)
+    expected = never_faster(np.interp(drops, KNOTS, time) + beyond, drops)
+    margin = np.interp(drops, KNOTS, learner.time.response.doubt) * _Z_90
+    low, high = np.maximum(expected - margin, 0), np.minimum(expected + margin, drops)
+    return Rebased(expected, low, np.maximum(high, expected), np.interp(drops, KNOTS, power))
+
+
+def _curve(learner: Learner, grid: ClockGrid, drops: Floats, known: Rebased) -> Curve:
+    expected, low, high, power = known
+    doubt = np.interp(drops, KNOTS, learner.power.response.doubt)
+    energy, margin = expected + power, np.hypot(doubt * _Z_90, (high - low) / 4)
     return Curve(
         grid,
         _band(expected, low, high),

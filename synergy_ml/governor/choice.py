@@ -29,16 +29,18 @@ class Options(NamedTuple):
     @classmethod
     def of(cls, learner: Learner) -> "Options":
         work, time, power = learner.work, learner.time.response, learner.power.response
-        untouched, drops = learner.untouched, learner.drops
+        untouched, (drops, worst_drops) = learner.untouched, learner.drops
 
         def at(values: Floats) -> Floats:
             return np.interp(drops, KNOTS, values)
 
         measured, less_power = at(time.curve), at(power.curve)
+        if learner.power_w:  # above the mean a limit shows little, yet below it power must fall
+            less_power = np.minimum(less_power, np.log(learner.lever.most_w / learner.power_w))
         slowdown = never_faster(measured, drops)
         if not (time.samples or work.has_source):  # it is taken to be wholly bound by the clock
             slowdown, less_power = drops, generic_power(drops, drops)
-        if work.planned:
+        if work.planned and learner.lever.name == "clock":
             cost = plan_costs(work.planned, untouched.core_mhz, drops, insistence=1.0)
         elif work.target:
             powers = sum(EXPONENTS.get(work.target.kind, ()))  # of time, in what is minimised
@@ -50,8 +52,8 @@ class Options(NamedTuple):
             cost = np.expm1(np.maximum(measured - 2 * at(time.doubt), 0))
         usable = (drops >= _LEAST_DROP) & (drops <= KNOTS[-1])
         usable &= learner.lever.core_mhz < learner.epoch.ceiling_mhz
-        expected = np.maximum(measured, 0) if learner.is_measured else drops
-        return cls(usable, cost, -np.expm1(-expected), -np.expm1(-drops))
+        expected = np.maximum(measured, 0) if learner.is_measured else worst_drops
+        return cls(usable, cost, -np.expm1(-expected), -np.expm1(-worst_drops))
 
 
 class Part(NamedTuple):

@@ -11,18 +11,19 @@ from synergy_ml.base.errors import SynergyError
 from synergy_ml.base.launcher import own_rank
 from synergy_ml.core.events import EnergyStep, Event, Reading
 from synergy_ml.core.notices import Code, Notices
-from synergy_ml.core.settings import Setting
+from synergy_ml.core.settings import LeverName, Setting
 from synergy_ml.devices.actuator import Actuator
 from synergy_ml.devices.device import Usage, optional
 from synergy_ml.devices.timeline import Point
 from synergy_ml.governor.governor import Governor
 from synergy_ml.governor.history import Switch
-from synergy_ml.governor.levers import Lever
+from synergy_ml.governor.levers import Lever, PowerLimitLever
 from synergy_ml.keeper.clock_table import ClockTable
+from synergy_ml.keeper.lending import in_words
 
 TICK_S = 0.05
 
-_NO_CLOCKS = ClockTable.of([Setting(1, 1)])
+_NO_CLOCKS = ClockTable.of([Setting(1, 0)])
 _IGNORED_READINGS = 20  # in a row, before the governor gives up
 
 
@@ -62,7 +63,11 @@ class Control:
         )
         self.clocks = optional(self.device.clocks)
         self.clock_lever = Lever(self.clocks or _NO_CLOCKS)
-        self.governor = Governor(self.clock_lever, actuator.dwell_s, seed)
+        self.limit_lever: PowerLimitLever | None = None
+        if (allowed := actuator.power_limits) and allowed.nearest(1) < allowed.found_w:
+            self.limit_lever = PowerLimitLever(self.clocks or _NO_CLOCKS, allowed)
+        lever = self.limit_lever if self.limit_lever and actuator.lock_refusal else self.clock_lever
+        self.governor = Governor(lever, actuator.dwell_s, seed)
         self.counters = self.device.activity_counters()
         self.agree: Callable[[Setting | None], Setting | None] = lambda wish: wish
         self.lock = threading.RLock()
@@ -70,7 +75,7 @@ class Control:
         self.listeners: list[Notices] = []
         self.refusal: str | None = None  # once set, the device stays untouched
         self._told: list[Event] = []
-        self._has_failed = False
+        self._has_failed = self._lever_was_named = False
         self._busy: float | None = None
         self._counted_s = self._metered_s = clock()
         self._ready_s = -math.inf
@@ -92,6 +97,15 @@ class Control:
         if wanted and now_s < self._ready_s:
             return
         self._take(None if self.refusal else wanted)
+
+    def insist_on(self, name: LeverName) -> None:
+        """Hold `lock`."""
+        self._lever_was_named = True
+        lever = self.clock_lever if name == "clock" else self.limit_lever
+        if not lever:
+            self.stop("refused", "It has no power limit that may be lowered. Leave the lever out.")
+        elif lever is not self.governor.lever:
+            self.governor.take_lever(lever)
 
     def tell(self, event: Event) -> None:
         """From any thread. It is heard at the next turn."""
@@ -130,10 +144,24 @@ class Control:
             return
         self._ready_s = self.clock() + change.wait_s
         if change.refusal:
-            self.stop("refused", change.refusal)
+            if not (change.is_unsupported and self._falls_back(setting, change.refusal)):
+                self.stop("refused", change.refusal)
         elif change.applied:
             with self.lock:
                 self.governor.history.add(Switch(change.start_s, change.end_s, setting))
+
+    def _falls_back(self, lock: Setting | None, cause: str) -> bool:
+        """Whether the power limit takes over from a lock that the governor itself had chosen."""
+        with self.lock:
+            lever, governor = self.limit_lever, self.governor
+            if not lever or self._lever_was_named or not governor.has_chosen(lock):
+                return False
+            if not (lock and lock.core_mhz):
+                return False
+            governor.take_lever(lever)
+        for notices in list(self.listeners):
+            notices.note("clock", f"{cause} The power limit is used instead.")
+        return True
 
     def _read_counters(self, now_s: float) -> Usage | None:
         if now_s < self._counted_s + self.counters.every_s - TICK_S / 2:
@@ -150,8 +178,12 @@ class Control:
         verdict = "held" if self._busy == 0 else self.actuator.held(status)
         self._ignored = self._ignored + 1 if verdict == "ignored" else 0
         if self._ignored > _IGNORED_READINGS and not own_rank():  # ranks get their fastest wish
-            seen = f"{status.core_mhz},{status.mem_mhz}"
-            self.stop("not-held", f"{setting} MHz was set, but did NOT hold: it ran at {seen} MHz.")
+            seen = f"it ran at {status.core_mhz},{status.mem_mhz} MHz"
+            if setting and not setting.core_mhz:
+                seen = "another tool has raised the limit"
+            cause, self._ignored = f"{in_words(setting)} was set, but did NOT hold: {seen}.", 0
+            if not self._falls_back(setting, cause):
+                self.stop("not-held", cause)
         elif verdict == "throttled":
             for notices in list(self.listeners):
                 notices.note(

@@ -38,7 +38,7 @@ def plan_costs(entry: PlanEntry, untouched_mhz: float, drops: Floats, insistence
 
     `insistence` is the further cost of a drop that is 1 away from the planned one.
     """
-    is_default = entry.choice.core_mhz == entry.curve.grid.default.core_mhz
+    is_default = entry.choice.core_mhz in (0, entry.curve.grid.default.core_mhz)
     wanted = 0.0 if is_default else max(math.log(untouched_mhz / entry.choice.core_mhz), 0.0)
     chosen, curve = int(np.argmin(abs(drops - wanted))), rebased(entry.curve, untouched_mhz, drops)
     time, energy = np.exp(curve.time), np.exp(curve.time + curve.power)

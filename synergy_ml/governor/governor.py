@@ -78,6 +78,17 @@ class Governor:
             self._charge_bystanders()
         return self._learners[work]
 
+    def has_chosen(self, setting: Setting | None) -> bool:
+        """Whether this is a setting of its lever that no work has named."""
+        return setting in self.lever.places and all(w.named != setting for w in self._learners)
+
+    def take_lever(self, lever: Lever) -> None:
+        """What was learned of the other is dropped. The accounts stay."""
+        self.lever, self._wanted = lever, None
+        self.wishes.clear()
+        for learner in self._learners.values():
+            learner.take_lever(lever)
+
     def forget(self, works: Iterable[Work]) -> None:
         for work in works:
             self._forecast.forget(work)

@@ -15,7 +15,7 @@ from synergy_ml.core.settings import Setting
 from synergy_ml.core.work import Work
 from synergy_ml.governor.account import Account
 from synergy_ml.governor.history import SettingHistory
-from synergy_ml.governor.levers import Lever, Untouched
+from synergy_ml.governor.levers import Lever, PowerLimitLever, Untouched
 from synergy_ml.governor.priors import generic_power, rebased
 from synergy_ml.governor.response import KNOTS, Excess, at_knots
 from synergy_ml.governor.seen_clocks import SeenClocks
@@ -23,13 +23,14 @@ from synergy_ml.governor.series import BySetting, Quantity, Sample, Series, add_
 from synergy_ml.governor.traffic_watch import TrafficWatch
 from synergy_ml.governor.windows import Windows
 
-_TIME = Quantity(slope_doubt=0.35, least_change=0.04, bounds=(0 * KNOTS, KNOTS))
-_POWER = Quantity(slope_doubt=0.5, least_change=0.07, bounds=(-2.5 * KNOTS, 0 * KNOTS))
+_TIME = Quantity(slope_doubt=0.35, least_change=0.04, slopes=(0.0, 1.0))
+_POWER = Quantity(slope_doubt=0.5, least_change=0.07, slopes=(-2.5, 0.0))
 _SAMPLE_S, _LONGEST_SAMPLE_S = 0.085, 3.0
 _SHORT_EPOCH_S = 2.5
 _SURE = 2.0  # standard deviations: the account pays for this much more than the likeliest loss
 _MOVED = 0.03  # a level that has drifted so far brings the next window forward
 _OTHER_CLOCK = 0.03
+_BEYOND_SEEN_DROP = 1.25  # an H100 under a low limit is slower than its sampled clock says
 _NOTICED_WITHIN_S = 0.6
 _ALONE_S = 1.2  # after which the counters show no other work
 _LEAST_STALL_S = 0.005
@@ -43,7 +44,7 @@ class Epoch:
 
     windows: Windows
     untouched: Untouched | None = None  # fixed when a setting is first weighed
-    drops: Floats | None = None
+    drops: tuple[Floats, Floats] | None = None
     knots: dict[Setting | None, Floats] = field(default_factory=lambda: {None: at_knots(0.0)})
     ceiling_mhz: float = math.inf  # locks from here up did not hold
     booked: tuple[float, ...] = (0.0, 0.0, 0.0, 0.0)
@@ -59,8 +60,8 @@ class Learner:
             Windows(chance, _FIRST_PLANNED_WINDOW_S * bool(work.planned and not work.cap))
         )
         time, power = lever.prior(Untouched(lever.highest_mhz))
-        self.time = Series(_TIME, time, self._at_knots)
-        self.power = Series(_POWER, power, self._at_knots)
+        self.time = Series(_TIME, time, self._at_knots, self._most_drop)
+        self.power = Series(_POWER, power, self._at_knots, self._most_drop)
         self.seen, self._traffic = SeenClocks(), TrafficWatch()
         self.seconds: dict[Setting | None, float] = defaultdict(float)
         self.probed: dict[Setting | None, None] = {}
@@ -102,12 +103,13 @@ class Learner:
         return self.epoch.untouched
 
     @property
-    def drops(self) -> Floats:
-        """Of the lever's settings."""
+    def drops(self) -> tuple[Floats, Floats]:
+        """Of the lever's settings: for this work, and for the worst that it could turn into."""
         if self.epoch.drops is None:
-            untouched = self.untouched
-            self.epoch.drops = np.array(
-                [self.lever.drop(s, untouched) for s in self.lever.settings]
+            lever, untouched = self.lever, self.untouched
+            self.epoch.drops = (
+                np.array([lever.drop(each, untouched) for each in lever.settings]),
+                np.array([lever.worst_drop(each, untouched) for each in lever.settings]),
             )
         return self.epoch.drops
 
@@ -130,6 +132,10 @@ class Learner:
             run = Measurement(setting, 1.0, self.power_w, dram_active)
         return work.predict(run) if work.predict else None
 
+    def take_lever(self, lever: Lever) -> None:
+        self.lever, self.epoch.last_setting = lever, None
+        self._begin_epoch()
+
     def take_retry(self) -> Setting | None:
         """Once: where it ran before the work changed, or in an earlier run."""
         retry, self._retry = self._retry, None
@@ -140,7 +146,7 @@ class Learner:
             self._bursts = self.work.bursts
             self._units_s.clear()
             self._begin_epoch()
-        self.time.sees_stalls = not self.work.lag_s
+        self.time.sees_stalls = not self.work.lag_s and self.lever.name == "clock"
         if not self._unfinished_s and self.time.sample.ends_before(shares):
             self._close_time()
         seconds, sample = activity.seconds, self.time.sample
@@ -187,6 +193,8 @@ class Learner:
             self.epoch.ceiling_mhz = min(self.epoch.ceiling_mhz, reading.core_mhz or math.inf)
             self.epoch.windows.bring_forward()
             self.version += 1
+        elif reading.setting and self._is_held_back_more(reading.setting):
+            self._begin_epoch()
         elif reading.dram_active is not None and self._watches_traffic and self.is_measured:
             lately = history.shares(reading.time_s - _ALONE_S, reading.time_s)[0]
             slowdowns = [self.time.response.curve @ self._at_knots({each: 1.0}) for each in lately]
@@ -243,6 +251,21 @@ class Learner:
                 knots[setting] = at_knots(self.lever.drop(setting, self.untouched))
             total += amount * knots[setting]
         return total
+
+    def _is_held_back_more(self, setting: Setting) -> bool:
+        lever, untouched = self.lever, self.epoch.untouched
+        if not (isinstance(lever, PowerLimitLever) and untouched):
+            return False
+        seen_mhz = self._device.lately_mhz(setting)
+        return len(seen_mhz) > 3 and lever.is_steeper(setting, untouched, seen_mhz[-2])
+
+    def _most_drop(self, setting: Setting) -> float:
+        """Under a power limit, the clock that was seen says how far the device was held back."""
+        lever, untouched = self.lever, self.untouched
+        if not (setting.power_limit_w and (seen_mhz := self._device.lately_mhz(setting))):
+            return lever.worst_drop(setting, untouched)
+        seen_drop = _BEYOND_SEEN_DROP * math.log(untouched.core_mhz / seen_mhz[0])
+        return max(lever.drop(setting, untouched), seen_drop)
 
     def _close_time(self) -> None:
         series, sample = self.time, self.time.sample

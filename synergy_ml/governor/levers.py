@@ -3,19 +3,23 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 
 from synergy_ml.core.curves import Floats
-from synergy_ml.core.settings import Setting
+from synergy_ml.core.settings import LeverName, Setting
 from synergy_ml.governor.priors import generic_power, generic_time
 from synergy_ml.governor.response import KNOTS
 from synergy_ml.keeper.clock_table import ClockTable
+from synergy_ml.keeper.limits import PowerLimits
 
 _LIMIT_STEP = 0.015
-_PEAK_OVER_MEAN_POWER = 1.15  # a limit acts on peaks, so it begins above the mean
-_DROP_FOR_POWER = 1.2  # in the recorded sweeps, the clock falls by 0.5 to 0.9 of what power does
+_PEAKS_OVER_MEAN, _BULK_OVER_MEAN = 2.0, 1.1
+_DROP_FOR_PEAKS, _DROP_FOR_BULK = 0.3, 0.7
+_STEEPEST = 3.0
+_CAUTION = 1.4  # until it is measured, the time is taken to rise faster than for most work
+_WAVERING = 0.04  # of the clock under a limit
+_SHARPNESS = 16  # of the bend where a limit begins to lower the mean power
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class Untouched:
 class Lever:
     """`settings` starts with None, for untouched, and then falls."""
 
-    name: Literal["clock", "power-limit"] = "clock"
+    name: LeverName = "clock"
 
     def __init__(self, clocks: ClockTable) -> None:
         self.default, self.highest_mhz = clocks.default, clocks.highest_mhz
@@ -45,6 +49,11 @@ class Lever:
         """Of each setting; 0 where it locks none."""
         return np.array([each.core_mhz if each else 0.0 for each in self.settings])
 
+    @cached_property
+    def most_w(self) -> Floats:
+        """Of each setting; infinite where it sets no limit."""
+        return np.array([(each and each.power_limit_w) or math.inf for each in self.settings])
+
     def share(self, setting: Setting | None) -> float:
         """Of the most that the device can have, by which unlike devices are compared."""
         return setting.core_mhz / self.highest_mhz if setting else math.inf
@@ -58,7 +67,11 @@ class Lever:
         if setting is None:
             return 0.0
         core = untouched.core_mhz / (setting.core_mhz or untouched.core_mhz)
-        return math.log(max(core, self.default.mem_mhz / setting.mem_mhz, 1.0))
+        return math.log(max(core, self.default.mem_mhz / (setting.mem_mhz or 1), 1.0))
+
+    def worst_drop(self, setting: Setting | None, untouched: Untouched) -> float:
+        """The same, whatever the work turns into."""
+        return self.drop(setting, untouched)
 
     def prior(self, untouched: Untouched) -> tuple[Floats, Floats]:
         """The logarithms of time and of power at the knots, for any work."""
@@ -67,16 +80,20 @@ class Lever:
 
 
 class PowerLimitLever(Lever):
-    """A limit acts through the clock that the device can hold under it."""
+    """A limit acts through the clock that the device can hold under it, which depends on the work.
+
+    So `drop` is only what is expected of work that draws as much as this one: little while the
+    limit clips its peaks, and much once it lies below the mean.
+    """
 
     name = "power-limit"
 
-    def __init__(self, clocks: ClockTable, least_w: int, found_w: int) -> None:
+    def __init__(self, clocks: ClockTable, allowed: PowerLimits) -> None:
         super().__init__(clocks)
-        self._found_w = found_w
-        steps = np.arange(1, math.log(found_w / least_w) / _LIMIT_STEP)
-        limits_w = {*np.round(found_w * np.exp(-_LIMIT_STEP * steps)).astype(int).tolist(), least_w}
-        lower = sorted(limits_w - {found_w}, reverse=True)
+        self._found_w, self._steepness = allowed.found_w, 1.0
+        limits_w = {allowed.nearest(round(watts)) for watts in self._ladder_w}
+        lower = sorted(limits_w - {allowed.found_w}, reverse=True)
+        self.found = Setting(0, self.default.mem_mhz, allowed.found_w)
         self.settings = [None, *(Setting(0, self.default.mem_mhz, watts) for watts in lower)]
 
     def share(self, setting: Setting | None) -> float:
@@ -85,15 +102,40 @@ class PowerLimitLever(Lever):
     def drop(self, setting: Setting | None, untouched: Untouched) -> float:
         if not (setting and setting.power_limit_w):
             return super().drop(setting, untouched)
-        return _DROP_FOR_POWER * max(math.log(self._peak_w(untouched) / setting.power_limit_w), 0)
+        return float(self._expected_drop(np.array(setting.power_limit_w), untouched))
+
+    def worst_drop(self, setting: Setting | None, untouched: Untouched) -> float:
+        """The work may turn into one that draws all that the device allows."""
+        return self.drop(setting, Untouched(untouched.core_mhz))
+
+    def is_steeper(self, setting: Setting, untouched: Untouched, seen_mhz: int) -> bool:
+        """Whether the clock fell further than was thought possible. All drops then grow.
+
+        That happens near a device's static power, which no clock lowers.
+        """
+        worst, seen = self.worst_drop(setting, untouched), math.log(untouched.core_mhz / seen_mhz)
+        if seen < worst + _WAVERING or not worst or self._steepness == _STEEPEST:
+            return False
+        self._steepness = min(self._steepness * seen / worst, _STEEPEST)
+        return True
 
     def prior(self, untouched: Untouched) -> tuple[Floats, Floats]:
-        peak_w = self._peak_w(untouched)
-        power = np.minimum(
-            math.log(peak_w / (untouched.power_w or peak_w)) - KNOTS / _DROP_FOR_POWER, 0
-        )
+        limits_w = self._ladder_w
+        demand = (untouched.power_w or self._found_w) / limits_w
+        clipped = -np.log1p(demand**_SHARPNESS) / _SHARPNESS
+        power = np.interp(KNOTS, self._expected_drop(limits_w, untouched), clipped - clipped[0])
         time, by_clock = super().prior(untouched)
-        return np.interp(-power, -by_clock, time), power
+        by_power = np.interp(-power, -by_clock, time) * _CAUTION * self._steepness
+        return np.minimum(by_power, time), power
 
-    def _peak_w(self, untouched: Untouched) -> float:
-        return min(_PEAK_OVER_MEAN_POWER * (untouched.power_w or math.inf), self._found_w)
+    @property
+    def _ladder_w(self) -> Floats:
+        return np.asarray(self._found_w * np.exp(-np.arange(0, 3, _LIMIT_STEP)))
+
+    def _expected_drop(self, limits_w: Floats, untouched: Untouched) -> Floats:
+        found_w, mean_w = self._found_w, untouched.power_w or math.inf
+        peaks, bulk = (
+            np.maximum(np.log(min(over_mean * mean_w, found_w) / limits_w), 0)
+            for over_mean in (_PEAKS_OVER_MEAN, _BULK_OVER_MEAN)
+        )
+        return np.asarray(self._steepness * (_DROP_FOR_PEAKS * peaks + _DROP_FOR_BULK * bulk))

@@ -1,11 +1,14 @@
 """A plan on a device: whether it fits, and its one best clock."""
 
+from dataclasses import astuple, replace
+
 import numpy as np
 
 from synergy_ml.base.errors import InputError
 from synergy_ml.base.files import StrPath
 from synergy_ml.core.plans import Plan, PlanEntry, name_match, source_stamp
 from synergy_ml.core.settings import Setting
+from synergy_ml.core.targets import choose, parse_target
 from synergy_ml.devices.device import Device, misses_clock, optional
 from synergy_ml.governor.costs import plan_costs
 from synergy_ml.governor.levers import Lever, Untouched
@@ -21,7 +24,8 @@ def check_plan(plan: Plan, path: StrPath, device: Device) -> None:
         fits, meant = bool(name_match(device.name, plan.device_names)), plan.device_names[0]
     else:
         own_mhz = clocks.default.core_mhz, clocks.highest_mhz
-        fits = not all(misses_clock(plan.grid.default.core_mhz, each) for each in own_mhz)
+        meant_mhz = plan.grid.default.core_mhz  # 0 in a plan of power limits alone
+        fits = not (meant_mhz and all(misses_clock(meant_mhz, each) for each in own_mhz))
         meant = f"a GPU whose default clock is {plan.grid.default} MHz"
     if not fits:
         raise InputError(
@@ -43,6 +47,8 @@ def best_single_clock(
 
     Each entry keeps its own cap and this one, against the clock that is taken to be untouched.
     """
+    if any(map(planned_limit_w, plan.entries)):
+        return _freest_setting(plan, clocks, max_slowdown)
     memories_mhz = {planned_setting(entry, clocks).mem_mhz for entry in plan.entries}
     if len({entry.choice.setting for entry in plan.entries}) == 1 and memories_mhz != {
         clocks.default.mem_mhz
@@ -61,5 +67,28 @@ def best_single_clock(
 
 def planned_setting(entry: PlanEntry, clocks: ClockTable) -> Setting:
     """Memory clocks are matched as ratios to the default, as a model matches them."""
-    share = entry.choice.mem_mhz / entry.curve.grid.default.mem_mhz
-    return clocks.nearest(entry.choice.core_mhz, round(share * clocks.default.mem_mhz))
+    choice, default, limit_w = entry.choice, entry.curve.grid.default, planned_limit_w(entry)
+    share = choice.mem_mhz / default.mem_mhz if default.mem_mhz else 1.0
+    nearest = clocks.nearest(choice.core_mhz, round(share * clocks.default.mem_mhz))
+    is_locked = choice.core_mhz and not (limit_w and choice.core_mhz == default.core_mhz)
+    return Setting(nearest.core_mhz if is_locked else 0, nearest.mem_mhz, limit_w)
+
+
+def planned_limit_w(entry: PlanEntry) -> int:
+    """0 where it is the plan's default."""
+    limit_w = entry.choice.power_limit_w
+    return 0 if limit_w == entry.curve.grid.default.power_limit_w else limit_w
+
+
+def _freest_setting(plan: Plan, clocks: ClockTable, max_slowdown: float | None) -> Setting | None:
+    """The highest clock and limit that any entry has, so that each keeps its cap."""
+    settings = []
+    for entry in plan.entries:
+        if max_slowdown is not None and entry.choice.time_interval[1] > 1 + max_slowdown:
+            choice = choose(entry.curve, parse_target(entry.choice.target), max_slowdown)
+            entry = replace(entry, choice=choice)
+        if entry.choice.setting == plan.grid.default:
+            return None
+        settings.append(astuple(planned_setting(entry, clocks)))
+    freest = Setting(*(min(each) and max(each) for each in zip(*settings, strict=True)))
+    return freest if freest.core_mhz or freest.power_limit_w else None

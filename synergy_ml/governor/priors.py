@@ -33,18 +33,21 @@ def rebased(curve: Curve, untouched_mhz: float, drops: Floats) -> Rebased:
     Beyond the curve's clocks, time follows the clock. A lower clock is never faster.
     """
     grid = curve.grid
-    own = grid.mem_mhz == grid.default.mem_mhz
-    known = np.log(untouched_mhz / grid.core_mhz[own])[::-1]
+    limits_w = np.array([each.power_limit_w for each in grid.settings])
+    own = (grid.mem_mhz == grid.default.mem_mhz) & (limits_w == grid.default.power_limit_w)
+    known = np.log(untouched_mhz / np.where(grid.core_mhz, grid.core_mhz, untouched_mhz)[own])
+    order = np.argsort(known)
+    known = known[order]
     wanted = np.append(0.0, drops)
     beyond = wanted - np.clip(wanted, known[0], known[-1])
 
     def at(ratios: Floats) -> Floats:
-        return np.asarray(np.interp(wanted, known, np.log(ratios[own])[::-1]))
+        return np.asarray(np.interp(wanted, known, np.log(ratios[own])[order]))
 
     time, low, high = (at(each) + beyond for each in vars(curve.time).values())
     power = at(curve.energy.expected / curve.time.expected) - np.where(beyond < 0, 2, 0.8) * beyond
     # Errors on the two sides of the curve's default add up, and those on one side cancel.
-    above_default = untouched_mhz > grid.default.core_mhz
+    above_default = untouched_mhz > (grid.default.core_mhz or untouched_mhz)
     bases = time[0], (high if above_default else low)[0], (low if above_default else high)[0]
     time, low, high = (
         np.clip(each[1:] - base, 0, drops)

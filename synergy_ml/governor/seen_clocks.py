@@ -1,7 +1,7 @@
 """The clock that was really seen under each setting, to label it by."""
 
 import math
-from collections import deque
+from collections import defaultdict, deque
 
 from synergy_ml.core.events import Reading
 from synergy_ml.core.settings import Setting
@@ -15,6 +15,7 @@ class SeenClocks:
         self._sums: dict[Setting | None, tuple[float, float]] = {}  # weights, and weighted MHz
         self._lately: deque[tuple[Setting | None, float]] = deque(maxlen=_MEMORY)
         self._untouched_mhz: deque[int] = deque(maxlen=6)  # about one window
+        self._limited_mhz: dict[Setting, deque[int]] = defaultdict(lambda: deque(maxlen=6))
         self._misses: dict[Setting | None, float] = {}  # their weights
 
     def add(self, reading: Reading) -> None:
@@ -27,6 +28,8 @@ class SeenClocks:
         self._lately.append((reading.setting, weight))
         if reading.setting is None:
             self._untouched_mhz.append(reading.core_mhz)
+        elif reading.setting.power_limit_w:
+            self._limited_mhz[reading.setting].append(reading.core_mhz)
         if not reading.held:
             self._misses[reading.setting] = self._misses.get(reading.setting, 0.0) + weight
 
@@ -42,6 +45,10 @@ class SeenClocks:
     def top_mhz(self) -> int | None:
         """The highest untouched clock of late, since a power cap makes that waver."""
         return max(self._untouched_mhz, default=None)
+
+    def lately_mhz(self, limit: Setting) -> list[int]:
+        """The latest clocks under a power limit, ascending."""
+        return sorted(self._limited_mhz.get(limit, ()))
 
     def has_left(self, untouched_mhz: float, tolerance: float) -> bool:
         """Whether the untouched clock is now another, by more than it wavers."""

@@ -59,14 +59,22 @@ class Sample:
 class Quantity:
     slope_doubt: float
     least_change: float  # a smaller step in the level is followed as a drift
-    bounds: tuple[Floats, Floats]  # of the curve, whatever the work
+    slopes: tuple[float, float]  # the least and the greatest of the curve, whatever the work
 
 
 class Series:
-    def __init__(self, quantity: Quantity, expected: Floats, at_knots: AtKnots) -> None:
-        self._quantity, self._at_knots = quantity, at_knots
+    """`most_drop` gives the greatest drop that a setting can have brought of late."""
+
+    def __init__(
+        self,
+        quantity: Quantity,
+        expected: Floats,
+        at_knots: AtKnots,
+        most_drop: Callable[[Setting], float],
+    ) -> None:
+        self._quantity, self._at_knots, self._most_drop = quantity, at_knots, most_drop
         self._scatter = Scatter()
-        self.sees_stalls = True  # not where samples lag
+        self.sees_stalls = True  # not where samples lag, or the moment of a switch is vague
         self.stalls: deque[float] = deque(maxlen=9)  # what the latest switches added
         self.restart(expected, Sample())
 
@@ -92,7 +100,7 @@ class Series:
             spent = self._at_knots(sample.spent)
             self.response.spend(spent, stall)
             self.measured += float(spent.sum())
-            self.worst += stall + float(spent @ -np.expm1(-self._quantity.bounds[1]))
+            self.worst += stall + self._excess_at(self._quantity.slopes[1], sample.spent)
         return self.suspect != earlier and self.suspect * earlier > 0
 
     def forget_scatter(self) -> None:
@@ -106,10 +114,18 @@ class Series:
 
     def guess(self, spent: BySetting) -> Excess:
         """The excess of what was spent on work that may not be the work that was measured."""
-        low, high = self._quantity.bounds
-        curves = np.array([low, np.clip(self.response.curve, low, high), high])
-        least, expected, most = (-np.expm1(-curves) @ self._at_knots(spent)).tolist()
-        return Excess(expected, 0.0, expected - least, most - expected)
+        low, high = self._quantity.slopes
+        curve = np.clip(self.response.curve, low * KNOTS, high * KNOTS)
+        expected = float(-np.expm1(-curve) @ self._at_knots(spent))
+        least, most = self._excess_at(low, spent), self._excess_at(high, spent)
+        return Excess(expected, 0.0, max(expected - least, 0.0), max(most - expected, 0.0))
+
+    def _excess_at(self, slope: float, spent: BySetting) -> float:
+        return -sum(
+            amount * math.expm1(-slope * self._most_drop(setting))
+            for setting, amount in spent.items()
+            if setting
+        )
 
     def _observe(self, sample: Sample) -> float:
         """Returns how much of it a switch added, by making the device stand still."""

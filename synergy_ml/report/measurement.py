@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from synergy_ml.devices.clock_watch import ClockRecord
 from synergy_ml.devices.energy import Energy
 from synergy_ml.devices.results import Result
+from synergy_ml.keeper.lending import in_words
 from synergy_ml.report.display import Block
 from synergy_ml.report.sheets import Sheet
 from synergy_ml.report.units import cost_lines, duration_text, energy_unit, number
@@ -70,13 +71,15 @@ def _remarks(result: Result) -> Iterator[str]:
 
 def _clock_line(record: ClockRecord) -> str:
     change = record.change
-    parts = [f"set to {change.setting} MHz" if change.applied else "clock not applied"]
+    what = "limit" if change.setting and change.setting.power_limit_w else "clock"
+    parts = [f"set to {in_words(change.setting)}" if change.applied else f"{what} not applied"]
     if record.achieved_core_mhz:
         parts.append(f"ran at {record.achieved_core_mhz} MHz under load")
     else:
         parts.append("never seen under load")
     if record.missed:
-        parts.append("the clock did NOT hold")
-    if record.throttling:
-        parts.append(f"throttled by {', '.join(sorted(record.throttling))}")
+        parts.append(f"the {what} did NOT hold")
+    intended = {"power cap", "firmware limit"} if what == "limit" and change.applied else set()
+    if throttling := record.throttling - intended:
+        parts.append(f"throttled by {', '.join(sorted(throttling))}")
     return "; ".join(parts) + "."

@@ -118,19 +118,21 @@ def _named_rows(report: Report) -> list[tuple[str, Row]]:
 
 
 def _cells(row: Row, usual_mem_mhz: object, unit: EnergyUnit) -> list[str]:
-    def clock(core_mhz: int | None, mem_mhz: int | None) -> str:
+    def clock(core_mhz: int | None, mem_mhz: int | None, power_limit_w: int | None = 0) -> str:
+        if power_limit_w:
+            return (f"{clock(core_mhz, mem_mhz)} under " if core_mhz else "") + f"{power_limit_w} W"
         return f"{core_mhz or 'unknown'}{'' if mem_mhz in (usual_mem_mhz, None) else f',{mem_mhz}'}"
 
     target = row.target or ""
     if target and row.max_slowdown is not None:
         target += f" within {100 * row.max_slowdown:g}%"
-    choice = clock(row.wanted["core_mhz"], row.wanted["mem_mhz"]) if row.wanted else ""
+    choice = clock(**row.wanted) if row.wanted else ""
     if row.choice:
         time, energy = (
             100 * (each - 1) for each in (row.choice.time_ratio, row.choice.energy_ratio)
         )
         choice += f": predicted time {time:+z.1f}%, energy {energy:+z.1f}%"
-    clocks = [clock(each.core_mhz, each.mem_mhz) for each in row.clocks[:2]]
+    clocks = [clock(each.core_mhz, each.mem_mhz, each.power_limit_w) for each in row.clocks[:2]]
     if len(clocks) > 1 and row.time_s > 0:
         clocks = [
             f"{c} ({each.time_s / row.time_s:.0%})"

@@ -24,8 +24,9 @@ def device_lines(tuning: Tuning) -> Iterator[str]:
         )
         yield from tuning_lines(tuning)
     elif advice := tuning.advice:
+        setting = f"{advice.core_mhz} MHz" if advice.core_mhz else f"{advice.power_limit_w} W"
         yield (
-            f"ran untouched, at {tuning.untouched_mhz} MHz. Predicted at {advice.core_mhz} MHz: "
+            f"ran untouched, at {tuning.untouched_mhz} MHz. Predicted at {setting}: "
             f"energy {_change(advice.energy_ratio, advice.energy_interval)}, "
             f"time {_change(advice.time_ratio, advice.time_interval)} (90%)."
         )

@@ -6,6 +6,8 @@ import socket
 from contextlib import suppress
 from typing import Any
 
+from synergy_ml.core.settings import LeverName
+
 CHANNEL_VARIABLE = "SYNERGY_CHANNEL"
 PLAN_VARIABLE = "SYNERGY_PLAN"
 IGNORE_VARIABLE = "SYNERGY_IGNORE_TARGETS"
@@ -21,6 +23,7 @@ class Channel:
         self.has_warned = False  # that clocks cannot be set
         self.target: str | None = None  # those of `run --target`
         self.max_slowdown: float | None = None
+        self.lever: LeverName | None = None
         self._connection: socket.socket | None = None
         if address := os.environ.get(CHANNEL_VARIABLE):
             connection = socket.socket(socket.AF_UNIX)
@@ -32,7 +35,7 @@ class Channel:
                     about = json.loads(replies.readline())
                 self.device_names, self.has_warned = about["devices"], about["warned"]
                 self.target, self.max_slowdown = about["target"], about["max_slowdown"]
-                self._connection = connection
+                self.lever, self._connection = about.get("lever"), connection
             except (OSError, ValueError):  # it has ended, or runs on another node
                 connection.close()
 

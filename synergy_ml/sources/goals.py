@@ -21,6 +21,7 @@ from synergy_ml.core.targets import parse_target
 from synergy_ml.core.work import Cap, Work, tightest
 from synergy_ml.devices.device import Device, optional
 from synergy_ml.governor.plans import planned_setting
+from synergy_ml.keeper.limits import PowerLimits
 from synergy_ml.sources import learned
 from synergy_ml.sources.requests import Request
 
@@ -42,6 +43,7 @@ class Goals:
         self.only_measures = only_measures
         self.model_in_use: Model | None = None
         self.files: dict[Work, Path] = {}  # where what is learned of each is kept
+        self.power_limits: PowerLimits | None = None  # its session tells them
         self._device, self._clocks, self._notices = device, optional(device.clocks), notices
         self._named_model, self._model_failed = model, False
 
@@ -95,11 +97,11 @@ class Goals:
         )
         caps = [own.max_slowdown, entry.max_slowdown if entry else None]
         cap = tightest(*(Cap(each) for each in caps if each is not None), around.cap)
-        work = Work(name, own.target if own.asks else around.target, cap)
+        work = Work(name, own.target if own.asks else around.target, cap, own.lever or around.lever)
         # A replayed device does not slow its kernels, so their times would teach a falsehood.
         work.measurable = self._device.vendor != "replay"
         if not self._clocks:
-            if own.asks or entry:
+            if own.names_clock or entry or (own.asks and not self.power_limits):
                 self._warn_of_no_clocks()
         elif own.names_clock or (around.named and not (own.asks or around.planned)):
             work.named = self._nearest(own) if own.names_clock else around.named
@@ -113,8 +115,22 @@ class Goals:
         assert self._clocks
         work.planned, work.target, work.has_source = entry, parse_target(entry.choice.target), True
         setting = planned_setting(entry, self._clocks)
-        if setting.mem_mhz != self._clocks.default.mem_mhz and not work.cap:
+        if setting.power_limit_w:
+            self._follow_limit(work, setting)
+        elif setting.mem_mhz != self._clocks.default.mem_mhz and not work.cap:
             work.named = setting  # the governor itself moves only the core clock
+
+    def _follow_limit(self, work: Work, setting: Setting) -> None:
+        """What a limit costs depends on the board, so under a cap it is only a place to start."""
+        if allowed := self.power_limits:
+            if adjustment := allowed.adjustment(setting.power_limit_w):
+                self._notices.warn("clock", adjustment)
+            setting = replace(setting, power_limit_w=allowed.nearest(setting.power_limit_w))
+        if work.cap:
+            work.planned, work.start = None, setting
+            work.lever = work.lever or (None if setting.core_mhz else "power-limit")
+        else:
+            work.named = setting
 
     def _search(
         self, work: Work, features: KernelFeatures | None, place: tuple[str | None, object]

@@ -44,7 +44,9 @@ class Opening:
         self._plan = read_plan(Path(self._plan_path)) if self._plan_path else None
         self._channel = channel = Channel()
         self.notices = Notices(quiet=("refused",) if channel.has_warned else ())
-        self.request = request.over(parse_request(channel.target, channel.max_slowdown))
+        self.request = request.over(
+            parse_request(channel.target, channel.max_slowdown, lever=channel.lever)
+        )
 
     def session(
         self, stream: Stream, runtime: placement.Runtime, signal: str, close: Callable[[], None]

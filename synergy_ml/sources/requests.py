@@ -3,9 +3,10 @@
 import numbers
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeVar
+from typing import TypeVar, get_args
 
 from synergy_ml.base.errors import InputError
+from synergy_ml.core.settings import LeverName
 from synergy_ml.core.targets import Target, check_slowdown, parse_target
 
 _Kernel = TypeVar("_Kernel")
@@ -21,6 +22,7 @@ class Request:
     max_slowdown: float | None = None
     core_mhz: int | None = None
     mem_mhz: int | None = None
+    lever: LeverName | None = None
 
     @property
     def names_clock(self) -> bool:
@@ -33,7 +35,8 @@ class Request:
     def over(self, other: "Request") -> "Request":
         """This one's target or clock, else the other's; and the tighter cap."""
         caps = [cap for cap in (self.max_slowdown, other.max_slowdown) if cap is not None]
-        return replace(self if self.asks else other, max_slowdown=min(caps, default=None))
+        cap, lever = min(caps, default=None), self.lever or other.lever
+        return replace(self if self.asks else other, max_slowdown=cap, lever=lever)
 
 
 def parse_request(
@@ -41,8 +44,12 @@ def parse_request(
     max_slowdown: float | None,
     core_mhz: int | None = None,
     mem_mhz: int | None = None,
+    *,
+    lever: LeverName | None = None,
 ) -> Request:
     check_slowdown(max_slowdown)
+    if lever not in (None, *get_args(LeverName)):
+        raise InputError(f"lever={lever!r} is not a lever. Write 'clock' or 'power-limit'.")
     for name, mhz in (("core_mhz", core_mhz), ("mem_mhz", mem_mhz)):
         is_whole = isinstance(mhz, numbers.Integral) and not isinstance(mhz, bool)
         if mhz is not None and not (is_whole and mhz > 0):
@@ -50,7 +57,8 @@ def parse_request(
     if target is not None and (core_mhz or mem_mhz):
         raise InputError("Both a target and a clock are given. Leave one out.")
     parsed = None if target is None else parse_target(target)
-    return Request(parsed, max_slowdown, core_mhz and int(core_mhz), mem_mhz and int(mem_mhz))
+    clocks_mhz = core_mhz and int(core_mhz), mem_mhz and int(mem_mhz)
+    return Request(parsed, max_slowdown, *clocks_mhz, lever)
 
 
 def target(name: str, *, max_slowdown: float | None = None) -> Callable[[_Kernel], _Kernel]:

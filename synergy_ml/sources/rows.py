@@ -27,7 +27,7 @@ def choice_for(work: Work, curve: Curve | None) -> Choice | None:
     if not (curve and work.target):
         return None
     choice = choose(curve, work.target, work.max_slowdown)
-    keeps_cap = work.planned and work.planned.choice.core_mhz >= choice.core_mhz
+    keeps_cap = work.planned and work.planned.choice.core_mhz >= choice.core_mhz > 0
     return work.planned.choice if work.planned and keeps_cap else choice
 
 
@@ -94,8 +94,11 @@ def _predicted(curve: Curve | None, part: AtSetting) -> tuple[float, float]:
         return 0.0, 0.0
     if not (curve and part.core_mhz and part.mem_mhz == curve.grid.default.mem_mhz):
         return math.nan, math.nan
+    if bool(part.power_limit_w) != bool(curve.grid.default.power_limit_w):
+        return math.nan, math.nan
+    levels = [each.power_limit_w or each.core_mhz for each in curve.grid.settings]
     time, energy = (
-        np.interp(part.core_mhz, curve.grid.core_mhz, band.expected)
+        np.interp(part.power_limit_w or part.core_mhz, levels, band.expected)
         for band in (curve.time, curve.energy)
     )
     return (part.energy_j or math.nan) * (1 / energy - 1), part.time_s * (1 - 1 / time)

@@ -18,9 +18,10 @@ from synergy_ml.devices.device import Device
 from synergy_ml.devices.energy import Energy
 from synergy_ml.devices.history import Moment
 from synergy_ml.governor import driver
-from synergy_ml.governor.advice import known_curve, measured_runs
+from synergy_ml.governor.advice import known_curve, known_limit_curve, measured_runs
 from synergy_ml.governor.effects import measured_effect
 from synergy_ml.governor.learner import Learner
+from synergy_ml.governor.levers import PowerLimitLever
 from synergy_ml.keeper.limits import LEAST_DWELL_S
 from synergy_ml.report.runs import Report
 from synergy_ml.sources import learned
@@ -39,6 +40,7 @@ class Session:
         self.device, self.notices, self.goals, self.signal = device, notices, goals, signal
         self.driver = driver.join(device, notices)
         self.control, self.meter = self.driver.control, self.driver.meter
+        goals.power_limits = self.control.actuator.power_limits
         self.learners: dict[Work, Learner] = {}
         self.opened = self._now()
         self.closed: Moment | None = None
@@ -47,6 +49,8 @@ class Session:
 
     def add(self, work: Work) -> Work:
         with self.control.lock:
+            if work.lever and work.target:
+                self.control.insist_on(work.lever)
             self.learners[work] = self.control.governor.learner(work)
         if work.asks and (refusal := self.control.actuator.refusal or self.control.refusal):
             self.control.stop("refused", refusal)
@@ -87,7 +91,8 @@ class Session:
             self._switches += control.governor.history.count
         for work, file in self.goals.files.items():
             learner = self.learners.get(work)
-            if learner and any(learner.probed) and (untouched := self._untouched(learner)):
+            has_locked = learner and any(each and each.core_mhz for each in learner.probed)
+            if learner and has_locked and (untouched := self._untouched(learner)):
                 learned.remember(file, work.name, measured_runs(learner, untouched))
 
     def core_mhz(self, work: Work | None, setting: Setting | None) -> int | None:
@@ -96,6 +101,8 @@ class Session:
         return own or self.control.governor.seen.core_mhz(setting)
 
     def curve(self, work: Work, untouched_mhz: int | None = None) -> Curve | None:
+        if work.target and isinstance(lever := self.learners[work].lever, PowerLimitLever):
+            return known_limit_curve(self.learners[work], lever)
         if not (work.target and self.control.clocks):
             return None
         untouched_mhz = (

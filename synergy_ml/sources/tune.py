@@ -10,6 +10,7 @@ from synergy_ml.base.errors import SynergyError
 from synergy_ml.base.files import StrPath
 from synergy_ml.base.launcher import own_rank
 from synergy_ml.core.prices import Rate, parse_prices
+from synergy_ml.core.settings import LeverName
 from synergy_ml.core.targets import DEFAULT_TARGET
 from synergy_ml.core.work import Work
 from synergy_ml.devices.energy import Energy
@@ -102,6 +103,7 @@ def tune(
     *,
     target: str | None = None,
     max_slowdown: float | None = None,
+    lever: LeverName | None = None,
     device: str | int | None = None,
     model: "StrPath | Model | None" = None,
     price: Rate = None,
@@ -111,9 +113,10 @@ def tune(
 
     target: as in "MIN_ENERGY". By default that of `run --target`, else MIN_EDP.
     max_slowdown: 0.05 keeps the loop within 5% of the time that it would take untouched.
+    lever: "clock" or "power-limit". By default the clock, and the limit where none can be locked.
     device: an index, a UUID or its start. By default, this thread's CUDA device, else the first.
     model: a name, a file or a Model to start from. By default, the one for the device.
     price, carbon: the money and the grams of CO2 for one kWh, which reports then add.
     """
-    request, prices = parse_request(target, max_slowdown), parse_prices(price, carbon)
+    request, prices = parse_request(target, max_slowdown, lever=lever), parse_prices(price, carbon)
     return Tuner(Opening(request, device, model, None, prices))

@@ -30,7 +30,7 @@ typedef struct {
     double untouched_s, untouched_j; /* what its work so far would have taken untouched */
     double shown_busy, shown_dram, period_busy_s, period_dram_s, worked_s;
     int64_t architecture, further_reasons, minor;
-    double counter_scale;
+    double counter_scale, curve_peak_w[CURVE_POINTS]; /* a limit acts on the peaks */
 } Gpu;
 
 static double on_curve(Gpu *gpu, const double *values, double mhz) {
@@ -71,9 +71,13 @@ static double busy_w(Gpu *gpu, int64_t mhz) {
     return gpu->idle_w * (0.75 + 0.25 * memory) + gpu->load * gpu->dynamic_w * v * v * f;
 }
 
+static double peak_w(Gpu *gpu, int64_t mhz) {
+    return gpu->curve_points ? on_curve(gpu, gpu->curve_peak_w, mhz) : busy_w(gpu, mhz);
+}
+
 static int64_t held_mhz(Gpu *gpu, int64_t mhz, double limit_w) {
     if (gpu->cap_mhz && gpu->cap_mhz < mhz) mhz = gpu->cap_mhz;
-    while (mhz - gpu->mhz_step >= gpu->lowest_mhz && busy_w(gpu, mhz) > limit_w) mhz -= gpu->mhz_step;
+    while (mhz - gpu->mhz_step >= gpu->lowest_mhz && peak_w(gpu, mhz) > limit_w) mhz -= gpu->mhz_step;
     return mhz;
 }
 

@@ -1,6 +1,6 @@
 """Work for the stand-in GPU, and the kinds of board that it can be."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,6 +14,12 @@ class Load:
     power_w: np.ndarray
     dram_active: float = 0.5
     name: str = ""
+    peak_w: np.ndarray | None = None  # where its power is not steady
+
+    @property
+    def limited_w(self):
+        """The power that a limit acts on."""
+        return self.power_w if self.peak_w is None else self.peak_w
 
     def at(self, core_mhz):
         """Time and power."""
@@ -31,6 +37,8 @@ def made_up(memory, top_mhz=1410, activity=1.0):
 
 
 COMPUTE, MEMORY = made_up(0.1), made_up(1.6)
+LIGHT = replace(MEMORY, power_w=0.55 * MEMORY.power_w)
+STEEP = replace(COMPUTE, power_w=90 + 0.7 * COMPUTE.power_w)  # much of its power is static
 
 
 @dataclass(frozen=True)
@@ -54,18 +62,23 @@ class Board:
         gpu.power_noise, gpu.switch_s, gpu.seed = noise, switch_s, seed
         gpu.fail(0 if self.has_gpm else 3, "gpm")
 
-    def untouched_mhz(self, load):
-        clocks_mhz = np.arange(self.boost_mhz, self.lowest_mhz, -self.mhz_step)
-        return int(clocks_mhz[np.argmax(load.at(clocks_mhz)[1] <= self.limit_w)])
+    def held_mhz(self, load, limit_w):
+        clocks_mhz = np.arange(self.boost_mhz, self.lowest_mhz - 1, -self.mhz_step)
+        holds = np.interp(clocks_mhz, load.core_mhz, load.limited_w) <= limit_w
+        return int(clocks_mhz[np.argmax(holds) if holds.any() else -1])
 
-    def ratios(self, load):
-        """The clocks up to the untouched one, with the load's time and energy against that."""
-        top_mhz = self.untouched_mhz(load)
-        clocks_mhz = np.arange(top_mhz, load.core_mhz[0] - 1, -self.mhz_step)
+    def untouched_mhz(self, load):
+        return self.held_mhz(load, self.limit_w)
+
+    def ratios(self, load, lever="clock"):
+        """The clocks that the lever reaches, with the load's time and energy against untouched."""
+        least_mhz = self.held_mhz(load, self.least_limit_w) if lever == "power-limit" else 0
+        least_mhz = max(least_mhz, load.core_mhz[0])
+        clocks_mhz = np.arange(self.untouched_mhz(load), least_mhz - 1, -self.mhz_step)
         time_s, power_w = load.at(clocks_mhz)
         return clocks_mhz, time_s / time_s[0], time_s * power_w / (time_s[0] * power_w[0])
 
-    def possible_saving(self, load, max_slowdown):
-        """Of the best single clock within the cap."""
-        _, time, energy = self.ratios(load)
+    def possible_saving(self, load, max_slowdown, lever="clock"):
+        """Of the best single setting within the cap."""
+        _, time, energy = self.ratios(load, lever)
         return 1 - energy[time <= 1 + max_slowdown + 1e-9].min()

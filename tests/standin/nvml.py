@@ -58,6 +58,7 @@ class Gpu(ctypes.Structure):
         *_fields(c_double, "period_busy_s period_dram_s worked_s"),
         *_fields(c_int64, "architecture further_reasons minor"),
         ("counter_scale", c_double),
+        ("curve_peak_w", c_double * _CURVE_POINTS),
     )
 
     @property
@@ -99,6 +100,7 @@ class Gpu(ctypes.Structure):
         count = len(load.core_mhz)
         self.curve_mhz[:count], self.curve_w[:count] = list(load.core_mhz), list(load.power_w)
         self.curve_time[:count] = list(load.time_s)
+        self.curve_peak_w[:count] = list(load.limited_w)
         self.curve_points, self.dram_active = count, load.dram_active
 
     def launch(self, seconds):

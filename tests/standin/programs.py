@@ -47,8 +47,8 @@ def _through_tune(machine, **request):
 
 
 @contextmanager
-def _through_phases(machine, **request):
-    with sy.Queue(device=0) as queue:
+def _through_phases(machine, lever, **request):
+    with sy.Queue(device=0, lever=lever) as queue:
 
         def step(load, seconds):
             with queue.phase("step", **request):
@@ -71,11 +71,16 @@ def _through_counters(machine, **request):
 WAYS = {"tune": _through_tune, "phases": _through_phases, "counters": _through_counters}
 
 
-def run(steps, *, way="tune", seconds=60, target="MIN_ENERGY", max_slowdown=0.05, **machine):
+def run(
+    steps, *, way="tune", seconds=60, target="MIN_ENERGY", max_slowdown=0.05, lever=None, **machine
+):
     """`steps(number, elapsed_s)` gives each step's load and untouched time, before noise."""
     noise, chance = machine.get("noise", 0.01), random.Random(machine.get("seed", 0))
     with virtual_machine(**machine) as virtual:
-        with WAYS[way](virtual, target=target, max_slowdown=max_slowdown) as (step, source):
+        with WAYS[way](virtual, target=target, max_slowdown=max_slowdown, lever=lever) as (
+            step,
+            source,
+        ):
             start, middle, worst, number = virtual.totals(), None, 1.0, 0
             while (so_far := virtual.totals().since(start)).time_s < seconds:
                 if so_far.time_s >= seconds / 2:

@@ -49,7 +49,7 @@ class _Actuator(Actuator):
     def __init__(self, device, machine):
         super().__init__(device)
         self._now_s, self.sleep = machine.clock, machine.pause
-        self._found_mw = nvml.call("nvmlDeviceGetPowerManagementLimit", device._handle)
+        self._found_mw = self.power_limits and 1000 * self.power_limits.found_w
 
     def _write(self, setting, waits):
         handle = self.device._handle

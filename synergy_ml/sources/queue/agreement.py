@@ -20,6 +20,13 @@ def agree_on(phase: Entry, session: Session, agree: Agree) -> Agreement:
         agree(work.name, 0, 0)
         return Agreement(work, None, phase.seconds)
     wish = work.named or session.control.governor.wishes.get(work)
+    lever = session.control.governor.lever
+    if (lever.name == "power-limit" and not work.named) or (wish and wish.power_limit_w):
+        # A limit is told as the same share of the highest clock.
+        own_mhz = int(min(lever.share(wish), 1) * clocks.highest_mhz) if not work.named else 0
+        core_mhz = agree(work.name, own_mhz or clocks.highest_mhz, clocks.default.mem_mhz)[0]
+        share = max(core_mhz, own_mhz) / clocks.highest_mhz if core_mhz else 1.0
+        return Agreement(work, work.named or lever.at_share(share), phase.seconds)
     own = (wish.core_mhz, wish.mem_mhz) if wish else (clocks.highest_mhz, clocks.default.mem_mhz)
     core_mhz, mem_mhz = agree(work.name, *own)
     if work.cap and not work.named and core_mhz:

@@ -110,6 +110,7 @@ class Book:
                 if not (curve and (choice := choice_for(entry.work, curve))):
                     continue
                 nearest = int(abs(curve.grid.core_mhz - choice.core_mhz).argmin())
+                nearest = curve.grid.index.get(choice.setting, nearest)
                 # A phase's time is already that of the entries inside it, as far as they go.
                 time_s = sum(each.time_s for each in self.entries if each.work.name == name)
                 time_s -= sum(

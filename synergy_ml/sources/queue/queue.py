@@ -16,6 +16,7 @@ from synergy_ml.base.files import StrPath
 from synergy_ml.base.launcher import own_rank
 from synergy_ml.core.plans import write_plan
 from synergy_ml.core.prices import Rate, parse_prices
+from synergy_ml.core.settings import LeverName
 from synergy_ml.devices.energy import Energy
 from synergy_ml.launch.kernels import Call
 from synergy_ml.launch.runtimes import stream_for
@@ -53,6 +54,7 @@ class Queue:
     model: a name, a file or a Model. By default, the one for the device.
     device: an index, a UUID or its start, or "replay:TABLE". By default, the stream's.
     target, max_slowdown, core_mhz, mem_mhz: for the kernels and phases that give none.
+    lever: "clock" or "power-limit", for targets. By default the clock, where it can be locked.
     plan: a plan's file, whose choices take the place of targets. By default, that of `run --plan`.
     agree: called on entering each phase that has a target or clock, with its name and the core and
         memory clock that this process wants. It returns the two clocks that all ranks will use.
@@ -69,12 +71,13 @@ class Queue:
         max_slowdown: float | None = None,
         core_mhz: int | None = None,
         mem_mhz: int | None = None,
+        lever: LeverName | None = None,
         plan: StrPath | None = None,
         agree: Agree | None = None,
         price: Rate = None,
         carbon: Rate = None,
     ) -> None:
-        request = parse_request(target, max_slowdown, core_mhz, mem_mhz)
+        request = parse_request(target, max_slowdown, core_mhz, mem_mhz, lever=lever)
         self._user_stream, self._stream = stream, stream_for(stream)
         self._runtime: placement.Runtime = "opencl" if "pyopencl" in packages_of(stream) else "cuda"
         self._opening = Opening(request, device, model, plan, parse_prices(price, carbon))
