@@ -276,9 +276,8 @@ class Learner:
             self.epoch.windows.measured(0.0 if setting else sample.seconds)
         if has_changed and sample.observed_s.keys() == {None} and series.suspect < 0:
             # Untouched, it is faster than was thought. So it may have been since the last window.
-            series.unmeasured += Excess.up_to(
-                series.response.unproven * -math.expm1(series.suspect)
-            )
+            hidden_s = series.response.unproven * -math.expm1(series.suspect)
+            series.unmeasured += Excess.up_to(min(hidden_s, series.worst))
         self._book()
         self._after_sample(has_changed, unnoticed_s=0.0)
 
