@@ -1,4 +1,7 @@
-"""Predict, apply and measure energy-saving GPU clocks. Only the names in `__all__` are public."""
+"""Predict, apply and measure energy-saving GPU clocks.
+
+Only the names in `__all__` are public, and `LightningCallback`, which needs its framework to load.
+"""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -10,6 +13,9 @@ if TYPE_CHECKING:
     from synergy_ml.commands.measurement import Measurement, measure
     from synergy_ml.commands.ranks import own_gpu
     from synergy_ml.devices.energy import Energy
+    from synergy_ml.integrations.huggingface import tune_trainer
+    from synergy_ml.integrations.lightning import LightningCallback as LightningCallback
+    from synergy_ml.integrations.pytorch import tune_optimizer
     from synergy_ml.modeling.catalog import list_models, load_model
     from synergy_ml.modeling.evaluation import evaluate
     from synergy_ml.modeling.model import Model
@@ -54,6 +60,8 @@ __all__ = [
     "target",
     "train",
     "tune",
+    "tune_optimizer",
+    "tune_trainer",
 ]
 
 # Names load on first use, so that a command pays only for the libraries that it needs.
@@ -61,6 +69,7 @@ _HOMES = {
     "Energy": "devices.energy",
     "InputError": "base.errors",
     "JobReport": "cluster.mpi",
+    "LightningCallback": "integrations.lightning",
     "MeasuredKernel": "sweep.own_kernel",
     "Measurement": "commands.measurement",
     "Model": "modeling.model",
@@ -84,6 +93,8 @@ _HOMES = {
     "target": "sources.requests",
     "train": "modeling.training",
     "tune": "sources.tune",
+    "tune_optimizer": "integrations.pytorch",
+    "tune_trainer": "integrations.huggingface",
 }
 
 

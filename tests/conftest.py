@@ -4,6 +4,7 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from functools import cache
+from importlib.util import find_spec
 
 import pytest
 from hypothesis import settings
@@ -18,6 +19,7 @@ settings.load_profile("seeded")
 
 
 IN_CI = os.environ.get("CI") == "true"
+FRAMEWORKS = ("torch", "transformers", "accelerate", "lightning", "tensorboard")
 
 
 @cache
@@ -29,6 +31,8 @@ def _has_opencl():
 def pytest_runtest_setup(item):
     if item.get_closest_marker("opencl") and not IN_CI and not _has_opencl():
         pytest.skip("needs an OpenCL driver, such as Debian's pocl-opencl-icd")
+    if item.get_closest_marker("training") and not all(map(find_spec, FRAMEWORKS)):
+        pytest.skip(f"needs {', '.join(FRAMEWORKS)}: make frameworks")
 
 
 @pytest.hookimpl(wrapper=True)

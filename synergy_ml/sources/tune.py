@@ -29,16 +29,18 @@ if TYPE_CHECKING:
 class Tuner:
     """Made by `tune`. It governs from its making until `close`, or the end of its block."""
 
-    def __init__(self, opening: Opening) -> None:
+    def __init__(self, opening: Opening, *, ranks_agree: bool = False) -> None:
         self._opening, self._notices, self._process = opening, opening.notices, os.getpid()
         self._session = session = opening.session(stream_for(None), "any", "steps", self.close)
         control, request = session.control, opening.request.over(Request(DEFAULT_TARGET))
         self._work = work = session.add(session.goals.work("steps", request))
         self._other = session.add(Work("paused"))
-        if own_rank() and work.target:
+        if own_rank() and work.target and not ranks_agree:
             work.measurable = False
             self._notices.note("progress", COUPLED)
-        self._steps = Steps(work, control.clock(), self._notices, control.counters.lag_s)
+        self._steps = Steps(
+            work, self._other, control.clock(), self._notices, control.counters.lag_s
+        )
         self._mark, self._clock = self._steps.marks.append, control.clock
         self._unsaid = self._notices.unsaid
         with control.lock:
@@ -51,8 +53,11 @@ class Tuner:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def step(self, work: float = 1) -> None:
-        """A step has ended. Where steps differ, `work` says how large it was, such as in tokens."""
+    def step(self, work: float | None = 1) -> None:
+        """A step has ended. Where steps differ, `work` says how large it was, such as in tokens.
+
+        None keeps a step out of the comparison, such as one that also compiled.
+        """
         self._mark((self._clock(), work))
         if self._unsaid:
             self._notices.say()

@@ -147,3 +147,27 @@ def test_a_stored_file_is_read_and_a_damaged_one_is_passed_over(tmp_path):
     assert learned.recall(sample) == [Measurement(Setting(1410, 1215), 0.5, 150.0, None)]
     (tmp_path / "cut.json").write_text(sample.read_text().replace("0.5", '"soon"'))
     assert learned.recall(tmp_path / "cut.json") == []
+
+
+def test_a_gpu_that_rests_after_its_last_step_is_let_go_until_the_next():
+    with virtual_machine() as machine, sy.tune(**CAPPED) as tuning:
+        steps(machine, tuning, MEMORY, 100)
+        machine.wait(2)
+        writes = len(machine.gpu.writes)
+        machine.wait(30)
+        assert (machine.gpu.pinned, len(machine.gpu.writes)) == (False, writes)
+        steps(machine, tuning, MEMORY, 30)
+        start = machine.totals()
+        steps(machine, tuning, MEMORY, 30)
+        assert machine.totals().since(start).energy_ratio < 0.85
+
+
+def test_slow_first_steps_leave_no_debt():
+    with virtual_machine() as machine, sy.tune(**CAPPED) as tuning:
+        for _ in range(8):
+            machine.work(MEMORY, 0.3)
+            tuning.step()
+        steps(machine, tuning, MEMORY, 50)
+        start = machine.totals()
+        steps(machine, tuning, MEMORY, 30)
+        assert machine.totals().since(start).energy_ratio < 0.85

@@ -101,7 +101,7 @@ class _Driver(driver.Driver):
         self._turns, self._is_turning = self._turns + 1, False
 
     def wake(self):
-        if not getattr(self, "_is_turning", False):
+        if self._task in self._machine.due_s and not getattr(self, "_is_turning", False):
             self._machine.due_s[self._task] = self._machine.now_s
 
     def catch_up(self):

@@ -1,0 +1,231 @@
+"""What the adapters of all training frameworks share: `tune`, told of batches, steps and pauses."""
+
+import atexit
+import math
+import os
+import sys
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
+
+from synergy_ml.base.errors import InputError, SynergyError, SynergyWarning
+from synergy_ml.base.files import StrPath
+from synergy_ml.core.prices import Rate, parse_prices
+from synergy_ml.devices.energy import known_sum
+from synergy_ml.governor.effects import measured_effect
+from synergy_ml.integrations import ddp
+from synergy_ml.report.runs import Report
+from synergy_ml.sources.opening import Opening
+from synergy_ml.sources.requests import parse_request
+from synergy_ml.sources.tune import Tuner
+
+if TYPE_CHECKING:
+    from synergy_ml.modeling.model import Model
+
+_METRICS_LAST_S = 1.0  # so that logging every short step costs nothing
+
+
+class TuneOptions(TypedDict, total=False):
+    """Those of `tune`."""
+
+    target: str | None
+    max_slowdown: float | None
+    device: str | int | None
+    model: "StrPath | Model | None"
+    price: Rate
+    carbon: Rate
+
+
+class _Run(Tuner):
+    """One training run on this rank's GPU."""
+
+    def __init__(self, opening: Opening, group: ddp.Group | None) -> None:
+        super().__init__(opening, ranks_agree=group is not None)
+        self._steps.may_be_paced = False  # a wait for data is slack, and no client sets the rate
+        self.clock, self.pid, self.group, self.link = self._clock, self._process, group, None
+        if group:
+            role = ddp.Follower if group.rank else ddp.Leader
+            self.link = role(group, self._session.driver, self._own_figures, self._warn)
+            self._work.lag_s = self.link.lag_s
+            self.link.start()
+
+    def close(self) -> None:
+        try:
+            super().close()
+        finally:
+            if self.link:
+                self.link.close()
+        self._warn_of_missing_ranks()
+
+    def metrics(self) -> dict[str, float]:
+        own, time_ratio, core_mhz = self._measured()
+        others = self.link.others.values() if self.link else ()
+        gpus = {each.id: each for each in (*others, own) if each.id}.values()
+        energy_j = known_sum([each.energy_j for each in gpus])
+        if not energy_j:
+            return {}
+        saved_j = known_sum([each.saved_j for each in gpus])
+        metrics = {
+            "gpu_count": len(gpus),
+            "gpu_clock_mhz": core_mhz,
+            "gpu_energy_wh": energy_j / 3600,
+            "gpu_saved_wh": saved_j and saved_j / 3600,
+            "gpu_saving_percent": saved_j and 100 * saved_j / (energy_j + saved_j),
+            "gpu_slowdown_percent": time_ratio and 100 * (time_ratio - 1),
+        }
+        if cost := self._opening.prices.cost(energy_j, saved_j):
+            names = "money", "co2_g", "saved_money", "saved_co2_g"
+            metrics |= {f"gpu_{name}": getattr(cost, name) for name in names}
+        return {name: float(value) for name, value in metrics.items() if value is not None}
+
+    def _own_figures(self) -> ddp.GpuFigures:
+        return self._measured()[0]
+
+    def _measured(self) -> tuple[ddp.GpuFigures, float | None, int | None]:
+        """With the time ratio and the clock. Unlike a report, it takes no model and no curve."""
+        session, device = self._session, self._session.device
+        is_final, energy = bool(session.closed), session.energy(waits=False)
+        with session.control.lock:
+            seen, learners = session.control.governor.seen, list(session.learners.values())
+            effect = measured_effect(learners, energy.time_s, energy.energy_j)
+            core_mhz = seen.core_mhz(seen.usual)
+        if device.vendor == "replay":  # which slows nothing
+            effect = {}
+        gpu_id = None if device.vendor == "none" else device.id
+        own = ddp.GpuFigures(gpu_id, energy.energy_j, effect.get("saved_j"), is_final)
+        return own, effect.get("time_ratio"), core_mhz
+
+    def _warn(self, message: str) -> None:
+        self._notices.warn("progress", message)
+
+    def _warn_of_missing_ranks(self) -> None:
+        if self.link and self.group and self.group.rank == 0 and self._own_figures().id:
+            ended = 1 + sum(each.is_final for each in self.link.others.values())
+            if ended < self.group.size:
+                self._warn(
+                    f"Only {ended} of {self.group.size} ranks told their last figures, so the "
+                    "total is NOT the whole job's. Tune on every rank."
+                )
+                self._notices.say()
+
+
+class TrainingTuner:
+    """Governs a training run. Bad options raise at once; nothing later stops the training."""
+
+    def __init__(self, **options: Unpack[TuneOptions]) -> None:
+        if unknown := options.keys() - TuneOptions.__annotations__.keys():
+            known = ", ".join(TuneOptions.__annotations__)
+            raise InputError(f"{min(unknown)}= is not an option. Choose from {known}.")
+        self._request = parse_request(options.get("target"), options.get("max_slowdown"))
+        self._prices = parse_prices(options.get("price"), options.get("carbon"))
+        self._device, self._model = options.get("device"), options.get("model")
+        self._run: _Run | None = None
+        self._pause: ExitStack | None = None
+        self._open_blocks = 0  # of `paused`
+        self._report: Report | None = None
+        self._metrics: dict[str, float] = {}
+        self._metrics_s, self._work, self._is_whole = -math.inf, 0.0, False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Frameworks pickle their callbacks. The GPU stays with this process."""
+        return vars(self) | {"_run": None, "_pause": None}
+
+    def metrics(self) -> dict[str, float]:
+        """What is logged, at most a second old. On rank 0, they are the whole job's."""
+        if (run := self._run) and run.clock() >= self._metrics_s + _METRICS_LAST_S:
+            self._metrics = run.metrics()
+            self._metrics_s = run.clock() if self._metrics else -math.inf
+        return dict(self._metrics)
+
+    def report(self) -> Report:
+        """Of this rank's GPU, in the present or the last run."""
+        if report := self._run.report() if self._run else self._report:
+            return report
+        raise SynergyError("No training has been measured in this process.")
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """What happens inside is no training, and runs untouched."""
+        self._hold()
+        self._open_blocks += 1
+        try:
+            yield
+        finally:
+            self._open_blocks -= 1
+            self._resume()
+
+    def close(self) -> None:
+        """Restore the GPU. `metrics` and `report` still work."""
+        if (run := self._run) and run.pid == os.getpid():
+            if self._pause:
+                self._pause.close()
+            self._run = self._pause = None
+            atexit.unregister(self.close)
+            run.close()
+            self._metrics, self._report = run.metrics(), run.report()
+
+    def _begin(self, torch_device: Any) -> None:
+        TrainingTuner.close(self)
+        self._report, self._metrics, self._metrics_s = None, {}, -math.inf
+        group = ddp.own_group()
+        try:
+            opening = Opening(self._request, self._device, self._model, None, self._prices)
+            with _current(torch_device):
+                self._run = _Run(opening, group)
+        except SynergyError as error:
+            warnings.warn(f"{error} Training goes on untouched.", SynergyWarning, stacklevel=3)
+            return
+        atexit.register(self.close)
+        self._work = 0.0
+        self._hold()
+
+    def _hold(self) -> None:
+        """Until the next batch or step. The step that this interrupts is not compared."""
+        self._is_whole = False
+        if self._run and not self._pause:
+            self._pause = ExitStack()
+            self._pause.enter_context(self._run.paused())
+            self._tell_follower(is_paused=True)
+
+    def _resume(self) -> None:
+        if (pause := self._pause) and not self._open_blocks:
+            self._pause = None
+            pause.close()
+            self._tell_follower(is_paused=False)
+
+    def _tell_follower(self, *, is_paused: bool) -> None:
+        if self._run and isinstance(self._run.link, ddp.Follower):
+            self._run.link.is_paused = is_paused
+
+    def _add_batch(self, size: float) -> None:
+        self._resume()
+        self._work += size or 1
+
+    def _end_step(self) -> None:
+        """The optimizer has stepped."""
+        if self._run:
+            self._run.step((self._work or 1) if self._is_whole else None)
+        self._resume()
+        self._work, self._is_whole = 0.0, not self._pause
+
+
+def batch_size(batch: Any) -> int:
+    """Its tokens, padding included, or else its tensors' elements, which follow its samples."""
+    if isinstance(batch, Mapping):
+        return batch_size(batch["input_ids"] if "input_ids" in batch else list(batch.values()))
+    if isinstance(batch, list | tuple):
+        return sum(map(batch_size, batch))
+    return int(batch.numel()) if isinstance(batch, sys.modules["torch"].Tensor) else 0
+
+
+def _current(torch_device: Any) -> AbstractContextManager[Any]:
+    """`tune` takes this thread's CUDA device, and a model may lie on another."""
+    is_gpu = torch_device.type == "cuda"
+    return sys.modules["torch"].cuda.device(torch_device) if is_gpu else nullcontext()

@@ -1,0 +1,142 @@
+"""Several ranks: in virtual time over one store, and as real torchrun ranks over gloo."""
+
+import json
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import synergy_ml as sy
+from synergy_ml.integrations import ddp
+from tests.standin.fixtures import *  # noqa: F403
+from tests.standin.loads import COMPUTE, MEMORY, Board
+from tests.standin.virtual import virtual_machine
+
+pytestmark = [pytest.mark.training, pytest.mark.xdist_group("training")]
+
+
+class Job:
+    """Each rank has the GPU that `gpus` names, and a step ends with the slowest."""
+
+    def __init__(self, machine, monkeypatch, gpus, size):
+        import torch
+
+        store, self.machine, self.tasks = torch.distributed.HashStore(), machine, []
+        groups = (ddp.Group(store, rank, size) for rank in range(size))
+        monkeypatch.setattr(ddp, "own_group", lambda: next(groups))
+        monkeypatch.setattr(ddp.RankLink, "start", lambda link: self._start(link))
+        monkeypatch.setattr(ddp.RankLink, "close", lambda link: link.finish())
+        self.optimizers = [torch.optim.SGD(torch.nn.Linear(1, 1).parameters()) for _ in gpus]
+        self.tuners = [
+            sy.tune_optimizer(each, target="MIN_ENERGY", max_slowdown=0.05, device=gpu)
+            for each, gpu in zip(self.optimizers, gpus, strict=True)
+        ]
+
+    def _start(self, link):
+        self.tasks.append(self.machine.every(lambda: self.machine.now_s + link.turn_s, link.turn))
+
+    def steps(self, count):
+        """Returns the time that they took, over their untouched time."""
+        start_s = self.machine.now_s
+        for _ in range(count):
+            self.machine.work(None, 0.1, self.machine.gpus)
+            for optimizer in self.optimizers:
+                optimizer.step()
+        return (self.machine.now_s - start_s) / (0.1 * count)
+
+
+@contextmanager
+def job_on(monkeypatch, loads, gpus=None, size=None):
+    gpus = gpus or range(len(loads))
+    with virtual_machine(gpus=len(loads)) as machine:
+        for gpu, load in zip(machine.gpus, loads, strict=True):
+            gpu.follow(load)
+        job = Job(machine, monkeypatch, gpus, size or len(gpus))
+        yield job
+        for tuner in reversed(job.tuners):
+            tuner.close()
+
+
+def test_four_ranks_keep_the_saving_of_one_and_total_it(monkeypatch):
+    with job_on(monkeypatch, [MEMORY] * 4) as job:
+        gpus = job.machine.gpus
+        assert job.steps(200) <= 1.05
+        before = [(gpu.energy_j(), gpu.untouched_j) for gpu in gpus]
+        assert job.steps(200) <= 1.05
+        for gpu, (used_j, untouched_j) in zip(gpus, before, strict=True):
+            saving = 1 - (gpu.energy_j() - used_j) / (gpu.untouched_j - untouched_j)
+            assert saving > 0.85 * Board().possible_saving(MEMORY, 0.05)
+        used_j, untouched_j = sum(g.energy_j() for g in gpus), sum(g.untouched_j for g in gpus)
+    metrics = job.tuners[0].metrics()
+    assert (metrics["gpu_count"], any(gpu.pinned for gpu in gpus)) == (4, False)
+    assert 3600 * metrics["gpu_energy_wh"] == pytest.approx(used_j, rel=0.01)
+    assert 3600 * metrics["gpu_saved_wh"] == pytest.approx(untouched_j - used_j, rel=0.03)
+
+
+def test_the_cap_holds_where_only_another_rank_is_slowed(monkeypatch):
+    with job_on(monkeypatch, [replace(MEMORY, time_s=0 * MEMORY.time_s + 1), COMPUTE]) as job:
+        assert 1.02 < job.steps(400) <= 1.05
+
+
+def test_a_gpu_that_two_ranks_share_counts_once(monkeypatch):
+    with job_on(monkeypatch, [MEMORY], gpus=[0, 0]) as job:
+        job.steps(30)
+        used_j = job.machine.gpu.energy_j()
+    metrics = job.tuners[0].metrics()
+    assert (metrics["gpu_count"], 3600 * metrics["gpu_energy_wh"]) == pytest.approx(
+        (1, used_j), 0.03
+    )
+
+
+@pytest.mark.parametrize("fault", ["silent", "refused"])
+def test_no_rank_is_slowed_unless_rank_0_measures_it(monkeypatch, fault):
+    with job_on(monkeypatch, [MEMORY] * 2) as job:
+        machine = job.machine
+        while not machine.gpus[1].pinned:
+            job.steps(1)
+        if fault == "silent":
+            del machine.due_s[job.tasks[0]]
+        else:
+            machine.controls[0].refusal = "No permission."
+        job.steps(25)
+        writes = len(machine.gpus[1].writes)
+        job.steps(25)
+        assert (machine.gpus[1].pinned, len(machine.gpus[1].writes)) == (False, writes)
+
+
+def test_a_rank_that_takes_no_part_holds_up_nothing_and_is_missed(monkeypatch):
+    with (
+        pytest.warns(sy.SynergyWarning, match="Only 1 of 2 ranks"),
+        job_on(monkeypatch, [MEMORY], size=2) as job,
+    ):
+        job.steps(20)
+    assert job.tuners[0].metrics()["gpu_count"] == 1
+
+
+def test_two_torchrun_ranks_move_together_in_each_framework(standin, tmp_path, monkeypatch):
+    for gpu in standin.gpus:
+        gpu.follow(MEMORY)
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    launch = ["torch.distributed.run", "--nproc-per-node=2", "--master-addr=127.0.0.1"]
+    program = [f"--master-port={port}", Path(__file__).with_name("two_ranks.py"), tmp_path]
+    done = subprocess.run(
+        [sys.executable, "-m", *launch, *program], capture_output=True, text=True, timeout=300
+    )
+    assert (done.returncode, "SynergyWarning" in done.stderr) == (0, False), done.stderr
+    for name in ("pytorch", "huggingface", "lightning"):
+        seen = json.loads((tmp_path / f"{name}.json").read_text())
+        metrics = seen["ranks"][0]["metrics"]
+        devices = [rank["report"]["device"] for rank in seen["ranks"]]
+        assert any(first == second < 1300 for first, second in seen["mhz"]), name
+        assert [each["id"] for each in devices] == [gpu.uuid.decode() for gpu in standin.gpus]
+        total_j = sum(each["energy_j"] for each in devices)
+        assert (metrics["gpu_count"], 3600 * metrics["gpu_energy_wh"]) == pytest.approx(
+            (2, total_j)
+        )
+    assert not any(gpu.pinned for gpu in standin.gpus)
