@@ -47,6 +47,17 @@ def own_rank() -> Rank | None:
     return Rank(number, size, local, node_name()) if size > max(number, 1) else None
 
 
+def job_size(pid: int) -> int:
+    """How many ranks another process's job has: 1 where that does not show."""
+    with suppress(OSError, ValueError, KeyError):
+        entries = os.fsdecode(Path(f"/proc/{pid}/environ").read_bytes()).split("\0")
+        variables = dict(entry.partition("=")[::2] for entry in entries)
+        for launcher in _LAUNCHERS:
+            if launcher.local_rank in variables:
+                return int(variables[launcher.size])
+    return 1
+
+
 def node_name() -> str:
     """Other launchers copy Slurm's variables from the first node to the rest."""
     of_slurm = os.environ.get("SLURMD_NODENAME") if _launcher() is _SLURM else None

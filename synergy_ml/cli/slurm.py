@@ -102,12 +102,15 @@ def keeper(
     """Serve this node's clocks, as root. The log goes to standard error."""
     import logging
 
+    from synergy_ml.keeper.gates import GrantedJobs
+    from synergy_ml.keeper.grants import Grants
     from synergy_ml.keeper.service import serve
     from synergy_ml.keeper.state import StateFolder
 
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     limits = parse_limits(core_range, mem_range, power_range, lever, dwell)
-    serve(StateFolder.of_service(), limits)
+    folder = StateFolder.of_service()
+    serve(folder, limits, GrantedJobs(Grants(folder.grants)))
 
 
 @app.command()

@@ -22,14 +22,22 @@ from synergy_ml.sources.session import COUPLED, Session
 class Governing:
     """From its making until `close`. Several GPUs move together."""
 
-    def __init__(self, gpus: Sequence[Device], request: Request, notices: Notices) -> None:
+    def __init__(
+        self,
+        gpus: Sequence[Device],
+        request: Request,
+        notices: Notices,
+        *,
+        is_coupled: bool = False,
+    ) -> None:
+        """`is_coupled`: they wait for GPUs that are not among them."""
         self.sessions = [Session(gpu, notices, Goals(gpu, notices), "counters") for gpu in gpus]
         self._sources = []
         for session in self.sessions:
             control, work = session.control, session.add(session.goals.work("all", request))
             session.goals.files.clear()  # a command's work has no name to be found by again
             work.lag_s = control.counters.lag_s + TICK_S * (len(gpus) > 1)
-            if own_rank():
+            if is_coupled or own_rank():
                 work.measurable = False
                 notices.note("progress", COUPLED)
             self._sources.append(Counters(work, control.clock(), control.counters))

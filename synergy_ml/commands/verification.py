@@ -12,6 +12,8 @@ from synergy_ml.base.errors import SynergyError
 from synergy_ml.base.progress import Progress
 from synergy_ml.commands.command import measure_command
 from synergy_ml.commands.options import Options
+from synergy_ml.devices.actuator import without_agent
+from synergy_ml.devices.discovery import discover, find_devices
 from synergy_ml.devices.results import Result
 
 CONFIDENCE = 0.95  # that both intervals hold
@@ -50,7 +52,8 @@ def verify_command(
     command: Sequence[str], tested: Options, pairs: int, progress: Progress
 ) -> dict[str, Any]:
     """Call it within `child.holding_signals`. The first run only warms caches, and is left out."""
-    with open(os.devnull, "wb") as nowhere:  # noqa: PTH123
+    devices = find_devices(tested.devices) if tested.devices else discover().gpus
+    with open(os.devnull, "wb") as nowhere, without_agent(devices):  # noqa: PTH123
         tested = replace(tested, stdout=nowhere.fileno(), must_apply=True, hears_queues=True)
         unset = replace(tested, clock_mhz=None, power_limit_w=None, plan=None, target=None)
         default = replace(unset, max_slowdown=None, lever=None, ignores_targets=True)

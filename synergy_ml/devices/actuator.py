@@ -3,7 +3,8 @@
 import time
 import warnings
 from collections import deque
-from contextlib import ExitStack
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import median
@@ -205,10 +206,13 @@ class Actuator:
 
 
 class KeeperActuator(Actuator):
+    """From its making, the node's agent leaves the device to it."""
+
     def __init__(self, device: Device) -> None:
         super().__init__(device)
         self.dwell_s = site_limits().dwell_s
         self._keeper = KeeperClient()
+        self._keeper.claim(device.id)
 
     def held(self, status: Status) -> Verdict:
         """A power limit can be read back, and another tool may have changed it."""
@@ -281,6 +285,15 @@ class Actuators(ExitStack):
         if device.id not in self._by_id:
             self._by_id[device.id] = self.enter_context(actuator_for(device))
         return self._by_id[device.id]
+
+
+@contextmanager
+def without_agent(devices: Iterable[Device]) -> Iterator[None]:
+    """The node's agent, if there is one, governs none of these meanwhile."""
+    with Actuators() as actuators:
+        for gpu in filter(lambda device: device.is_gpu, devices):
+            actuators.of(gpu)
+        yield
 
 
 def _refusal(setting: Setting | None, error: DeviceError) -> str:

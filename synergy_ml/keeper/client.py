@@ -10,12 +10,14 @@ import threading
 import time
 import weakref
 import zlib
-from contextlib import closing, suppress
+from array import array
+from contextlib import ExitStack, closing, suppress
 from pathlib import Path
+from typing import Any
 
 from synergy_ml.base.launcher import local_job, own_rank
 from synergy_ml.keeper import protocol
-from synergy_ml.keeper.controls import takes_over
+from synergy_ml.keeper.controls import device_file, takes_over
 from synergy_ml.keeper.errors import PERMISSION_REMEDY, DeviceError
 from synergy_ml.keeper.peers import Peer, root_uid
 from synergy_ml.keeper.protocol import Message
@@ -38,6 +40,7 @@ class KeeperClient:
         self._folder = folder or StateFolder.in_use()
         self._team = str(zlib.crc32(os.fsencode(local_job()))) if own_rank() else None
         self._connection: socket.socket | None = None
+        self._shown: set[str | None] = {None}  # the GPUs whose files this connection has carried
         self._start_afresh()
         _clients.add(self)
 
@@ -47,6 +50,7 @@ class KeeperClient:
         self._has_asked_to_set = False
         self._wishes: dict[str, Message] = {}  # by device, as they were granted
         self._entries: dict[str, list[Message]] = {}
+        self._claims: list[str] = []
         self._watcher: threading.Thread | None = None
         self._disconnect()
 
@@ -81,6 +85,19 @@ class KeeperClient:
         """Raises the refusal that this process would get for the device. Writes nothing."""
         self._ask({"op": "may", "device": device_id})
 
+    def claim(self, device_id: str) -> None:
+        """Returns once the node's agent, if there is one, leaves the device untouched."""
+        if self._folder.is_service and is_served(self._folder):
+            with suppress(DeviceError), self._lock:
+                reply = self._ask({"op": "claim", "device": device_id})[0]
+                if "settles_s" in reply:
+                    self._claims.append(device_id)
+                    self._start_watching()
+                    time.sleep(reply["settles_s"])
+
+    def status(self) -> Message:
+        return self._ask({"op": "status"})[0]
+
     def mend(self) -> Message:
         return self._ask({"op": "mend"})[0]
 
@@ -100,6 +117,7 @@ class KeeperClient:
             finally:
                 self._has_asked_to_set = False
                 self._entries.clear()
+                self._claims.clear()
                 self._disconnect()
         return {device: cause for device, cause in restored.items() if cause}
 
@@ -134,6 +152,8 @@ class KeeperClient:
     def _resume(self, connection: socket.socket) -> None:
         """A private keeper sets it all again. A service, which an administrator may have stopped
         on purpose, waits for the next request; the actuator sees that its setting does not hold."""
+        for device_id in self._claims:
+            self._exchange(connection, {"op": "claim", "device": device_id})
         for device_id in list(self._entries):
             self._exchange(connection, {"op": "adopt", "entries": self._entries[device_id]})
             del self._entries[device_id]
@@ -142,7 +162,15 @@ class KeeperClient:
                 del self._wishes[device_id]
 
     def _exchange(self, connection: socket.socket, request: Message) -> Message:
-        connection.sendall(protocol.encode(request), socket.MSG_NOSIGNAL)
+        with ExitStack() as stack:
+            files = []
+            if self._folder.is_service and request.get("device") not in self._shown:
+                self._shown.add(request["device"])
+                with suppress(DeviceError, OSError):
+                    files.append(os.open(device_file(request["device"]), os.O_RDWR))
+                    stack.callback(os.close, files[0])
+            rights = [(socket.SOL_SOCKET, socket.SCM_RIGHTS, array("i", files))] if files else []
+            connection.sendmsg([protocol.encode(request)], rights, socket.MSG_NOSIGNAL)
         line = b""
         while not line.endswith(b"\n"):
             if not (received := connection.recv(65536)):
@@ -152,30 +180,40 @@ class KeeperClient:
         if reply.get("wait_s") == 0:
             self._wishes[request["device"]] = request
             self._entries[request["device"]] = reply.get("entries", [])
-            if not self._watcher:
-                self._watcher = threading.Thread(
-                    target=_watch, args=(weakref.ref(self),), name="synergy-ml keeper", daemon=True
-                )
-                self._watcher.start()
+            self._start_watching()
+        elif reply.get("error") == "grant" and request["device"] in self._claims:
+            self._claims = [each for each in self._claims if each != request["device"]]
         return reply
+
+    def _start_watching(self) -> None:
+        if not self._watcher:
+            self._watcher = threading.Thread(
+                target=_watch, args=(weakref.ref(self),), name="synergy-ml keeper", daemon=True
+            )
+            self._watcher.start()
+
+    @property
+    def _holds_any(self) -> bool:
+        return bool(self._wishes or self._entries or self._claims)
 
     def _replace_dead_keeper(self) -> bool:
         """Returns whether there is still something to watch over."""
         with self._lock:
-            if not (self._has_asked_to_set and (self._wishes or self._entries)):
+            if not self._holds_any:
                 self._watcher = None
                 return False
             if self._connection and not _hangs_up(self._connection.fileno(), 0):
                 return True
         if not self._folder.is_service or is_served(self._folder):
             with suppress(DeviceError), self._lock:
-                if self._has_asked_to_set:
+                if self._holds_any:
                     self.mend()
                 return True
         time.sleep(_WATCH_S)
         return True
 
     def _disconnect(self) -> None:
+        self._shown = {None}
         if self._connection:
             self._connection.close()
             self._connection = None
@@ -266,20 +304,27 @@ def connect(folder: StateFolder) -> socket.socket:
     return connection
 
 
-def _start_keeper(folder: StateFolder) -> None:
-    """Returns when it listens, or has found that another keeper has the folder."""
+def keeper_process(module: str, argument: str) -> dict[str, Any]:
+    """Arguments of `subprocess.Popen`. It runs this package's code, in a session of its own."""
     package_parent = str(Path(__file__).resolve().parents[2])
     search_path = os.pathsep.join(filter(None, [package_parent, os.environ.get("PYTHONPATH")]))
+    return {
+        "args": [sys.executable, "-P", "-m", module, argument],
+        "stdin": subprocess.DEVNULL,
+        "env": {**os.environ, "PYTHONPATH": search_path},
+        "start_new_session": True,
+    }
+
+
+def _start_keeper(folder: StateFolder) -> None:
+    """Returns when it listens, or has found that another keeper has the folder."""
     flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW
     with os.fdopen(os.open(folder.log, flags, 0o600), "rb") as log:
         earlier_bytes = log.seek(0, os.SEEK_END)
         status = subprocess.call(
-            [sys.executable, "-P", "-m", "synergy_ml.keeper", folder.path],
-            stdin=subprocess.DEVNULL,
+            **keeper_process("synergy_ml.keeper", str(folder.path)),
             stdout=log,
             stderr=log,
-            env={**os.environ, "PYTHONPATH": search_path},
-            start_new_session=True,
             timeout=_PATIENCE_S,
         )
         if status:

@@ -1,6 +1,7 @@
 """Opens a GPU's controls, and is the one place that writes to them."""
 
 import os
+from pathlib import Path
 
 from synergy_ml.keeper.amd_knobs import AmdControls
 from synergy_ml.keeper.errors import DeviceError, UnsupportedError
@@ -27,6 +28,16 @@ def open_controls(vendor: str, device_id: str) -> Controls:
     if vendor == "amd":
         return AmdControls(device_id)
     raise UnsupportedError(f"nothing can be set on a device of {vendor!r}")
+
+
+def vendor_of(device_id: str) -> str:
+    return "nvidia" if device_id.startswith("GPU-") else "amd"
+
+
+def device_file(device_id: str) -> Path:
+    """Whoever can open it can use the GPU."""
+    name = open_controls(vendor_of(device_id), device_id).device_file()
+    return Path(os.environ.get("SYNERGY_DEVICE_DIR") or "/dev", name)
 
 
 def read(controls: Controls, name: str) -> Value | None:

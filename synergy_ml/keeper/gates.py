@@ -25,8 +25,16 @@ class Gate(Protocol):
     def refusal(self, peer: Peer, device_id: str | None = None) -> str | None:
         """Why it may not borrow this GPU or, without one, any."""
 
+    def trusts(self, peer: Peer) -> bool:
+        """Whether it may say what was found on a GPU, and take one over from another tool."""
+        return peer.uid == os.geteuid()
 
-class OwnUser:
+    def claim_refusal(self, peer: Peer, device_id: str) -> str | None:
+        """Why it may not have an agent leave this GPU untouched."""
+        return None
+
+
+class OwnUser(Gate):
     """A private keeper's gate."""
 
     drops_malformed = False
@@ -38,7 +46,7 @@ class OwnUser:
         return None if peer.uid == os.geteuid() else "The keeper does not serve this user"
 
 
-class GrantedJobs:
+class GrantedJobs(Gate):
     """The service's gate. Root passes, so that its programs and the jobs know of each other."""
 
     drops_malformed = True

@@ -49,6 +49,6 @@ class Controls(Protocol):
         """The knobs to reset, in order, when nothing is known of what was found."""
 
     def device_file(self) -> str:
-        """Within /dev. Whoever can open it can use the GPU."""
+        """Within /dev."""
 
     def process_ids(self) -> list[int]: ...

@@ -39,6 +39,9 @@ class Lender:
     def loans(self) -> list[tuple[Peer, str]]:
         return [(peer, device) for device, loan in self._loans.items() for peer in loan.wishes]
 
+    def settings(self) -> dict[str, Setting]:
+        return {device: loan.setting for device, loan in self._loans.items() if loan.setting}
+
     def set(
         self,
         holder: Peer,

@@ -26,19 +26,20 @@ class NvidiaControls:
     """Locked clocks (core from Volta, memory from Ampere), else application clocks."""
 
     units_per_watt = 1000
-    _openings = 0  # NVML counts them, and closes the GPUs after as many shutdowns
+    _is_open = False
 
     @classmethod
     def close_all(cls) -> None:
         """While a process has a GPU open, no one can reset it, set up MIG or unload the driver."""
-        while cls._openings:
-            cls._openings -= 1
+        if cls._is_open:
+            cls._is_open = False
             with suppress(DeviceError):
                 call("nvmlShutdown")
 
     def __init__(self, uuid: str) -> None:
-        call("nvmlInit")
-        NvidiaControls._openings += 1
+        if not self._is_open:  # NVML counts openings, and wants as many shutdowns
+            call("nvmlInit")
+            NvidiaControls._is_open = True
         self._handle = call("nvmlDeviceGetHandleByUUID", uuid)
         self.id: str = self._call("GetUUID")
         if not self.id.startswith("GPU-"):

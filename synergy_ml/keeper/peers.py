@@ -1,14 +1,24 @@
 """The process at the other end of a connection, as the kernel names it."""
 
+import fcntl
 import os
 import socket
+import stat
 import struct
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 _CREDENTIALS = struct.Struct("iII")  # struct ucred: pid, uid, gid
+_SO_PEERGROUPS, _MOST_GROUPS = 59, 256
+HOSTS_PID_NAMESPACE = 0xEFFFFFFC  # its inode, in the kernel's proc_ns.h
+
+
+class User(NamedTuple):
+    uid: int
+    namespace: int = 0  # of root's processes, since each container has a root of its own
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,16 +26,41 @@ class Peer:
     pid: int
     uid: int
     birth: bytes | None  # None where /proc does not show the process
+    user: User | None = None
+    groups: set[int] = field(default_factory=set)
+    open_devices: set[int] = field(default_factory=set)  # the numbers of those it has shown
 
     @classmethod
     def of(cls, connection: socket.socket) -> "Peer":
         packed = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-        pid, uid, _ = _CREDENTIALS.unpack(packed)
-        return cls(pid, uid, _birth(pid))
+        pid, uid, gid = _CREDENTIALS.unpack(packed)
+        groups = {gid}
+        with suppress(OSError):
+            packed = connection.getsockopt(socket.SOL_SOCKET, _SO_PEERGROUPS, 4 * _MOST_GROUPS)
+            groups.update(memoryview(packed).cast("I"))
+        return cls(pid, uid, _birth(pid), User(uid) if uid else user_of(pid), groups)
+
+    def shows(self, descriptor: int) -> None:
+        """Takes a file that it has sent. One opened for its path alone needed no permission."""
+        try:
+            status, flags = os.fstat(descriptor), fcntl.fcntl(descriptor, fcntl.F_GETFL)
+            if stat.S_ISCHR(status.st_mode) and flags & os.O_ACCMODE == os.O_RDWR:
+                self.open_devices.add(status.st_rdev)
+        finally:
+            os.close(descriptor)
 
     def has_ended(self) -> bool:
         """A forked child can hold the connection open long after its parent has died."""
         return self.birth is not None and _birth(self.pid) != self.birth
+
+
+def user_of(pid: int) -> User | None:
+    """None if /proc does not show the process."""
+    try:
+        uid = int(Path(f"/proc/{pid}/status").read_bytes().partition(b"\nUid:")[2].split()[0])
+        return User(uid) if uid else User(0, Path(f"/proc/{pid}/ns/pid").stat().st_ino)
+    except OSError:
+        return None
 
 
 def root_uid(proc: Path = Path("/proc")) -> int:

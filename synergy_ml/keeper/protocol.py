@@ -2,14 +2,15 @@
 
     {"version": 1, "op": "set", "vendor": V, "device": ID, "core_mhz": N, "mem_mhz": N,
      "power_limit_w": N, "team": TEXT, "takes_over": BOOLEAN}
-    {"version": 1, "op": "reset" | "may", "device": ID}
+    {"version": 1, "op": "reset" | "may" | "claim", "device": ID}
     {"version": 1, "op": "adopt", "entries": [...]}
-    {"version": 1, "op": "release" | "mend"}
+    {"version": 1, "op": "release" | "mend" | "status"}
 
 What "set" leaves out stays as it was found. A user's processes that name one team may hold a GPU
 together. The reply has the GPU's "entries" in the journal, for the next keeper to "adopt" if this
-one dies. "may" asks whether the caller may borrow a GPU. A reply has "error" and "message" if the
-request was refused.
+one dies. "may" asks whether the caller may borrow a GPU, and "claim" keeps an agent's
+governor off it until the connection ends. A request may carry the GPU's open device file, which an
+agent wants as proof. A reply has "error" and "message" if the request was refused.
 """
 
 import json
@@ -23,6 +24,7 @@ from synergy_ml.keeper.errors import (
     NotGrantedError,
     UnsupportedError,
 )
+from synergy_ml.keeper.journal import Entry
 
 VERSION = 1
 LONGEST_REQUEST_BYTES = 4096
@@ -42,6 +44,8 @@ _FIELDS: dict[str, dict[str, tuple[type, ...]]] = {
     "adopt": {"entries": (list,)},
     "may": {"device": (str,)},
     "reset": {"device": (str,)},
+    "claim": {"device": (str,)},
+    "status": {},
     "release": {},
     "mend": {},
 }
@@ -75,6 +79,11 @@ def decode_request(line: bytes) -> Message:
             raise DeviceError(f"the request's {key!r} is missing or malformed")
     if unknown := request.keys() - {"version", "op", *_FIELDS[operation]}:
         raise DeviceError(f"this keeper knows no {min(unknown)!a}")
+    if operation == "adopt":
+        try:
+            request["entries"] = [Entry.parse(each) for each in request["entries"]]
+        except ValueError:
+            raise DeviceError("the request's 'entries' are malformed") from None
     if operation == "set" and not any(map(request.get, ("core_mhz", "mem_mhz", "power_limit_w"))):
         raise DeviceError("the request sets nothing")
     return request

@@ -66,10 +66,16 @@ def unexpected_setting(vendor: str, device_id: str) -> str | None:
     """A sentence on what was left behind, or on a lock that no journal explains. Only reads."""
     if left := left_behind().get(device_id):
         return left
-    journal = readable_journal()
-    with suppress(DeviceError):
-        is_lent = journal and journal.of(device_id)
-        if not is_lent and (sign := open_controls(vendor, device_id).seen_lock()):
+
+    def is_lent() -> bool:
+        return bool((journal := readable_journal()) and journal.of(device_id))
+
+    with suppress(DeviceError):  # a keeper may switch at any moment, so it is asked on both sides
+        if (
+            not is_lent()
+            and (sign := open_controls(vendor, device_id).seen_lock())
+            and not is_lent()
+        ):
             remedy = f"If it was left behind, run `sudo synergy-ml restore --device {device_id}`."
             return f"{sign[0].upper()}{sign[1:]} by another program. {remedy}"
     return None

@@ -1,21 +1,20 @@
 """Serves the lender over a Unix socket. Clocks go back when a connection or its process ends."""
 
 import logging
-import os
 import selectors
 import signal
 import socket
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from synergy_ml.base.errors import SynergyError
 from synergy_ml.keeper import protocol
-from synergy_ml.keeper.errors import DeviceError, NotGrantedError
+from synergy_ml.keeper.errors import BusyError, DeviceError, NotGrantedError
 from synergy_ml.keeper.gates import Gate
-from synergy_ml.keeper.journal import Entry
-from synergy_ml.keeper.lending import Lender
+from synergy_ml.keeper.lending import SETTLING_S, Lender
 from synergy_ml.keeper.nvidia_knobs import NvidiaControls
 from synergy_ml.keeper.peers import Peer
 from synergy_ml.keeper.protocol import LONGEST_REQUEST_BYTES, Message
@@ -35,13 +34,19 @@ _log = logging.getLogger(__name__)
 @dataclass
 class _Client:
     peer: Peer
-    is_stranger: bool  # it may borrow nothing, so it gets one reply
+    is_stranger: bool  # it may borrow nothing, so it gets one reply, unless it has claims
     due_s: float | None  # for the rest of a request
     unread: bytes = b""
+    claims: set[str] = field(default_factory=set)  # the GPUs that an agent's governor must leave
 
 
 class Server:
-    def __init__(self, listener: socket.socket, lender: Lender, gate: Gate) -> None:
+    def __init__(
+        self, listener: socket.socket, lender: Lender, gate: Gate, agent_pid: int | None = None
+    ) -> None:
+        """What the agent's own process borrows, it yields to any other."""
+        self._agent_pid = agent_pid
+        self._yields: Counter[str] = Counter()
         self._listener = listener
         self._lender = lender
         self._gate = gate
@@ -93,6 +98,7 @@ class Server:
         # The dead and the revoked go first, so that a GPU is never refused in the name of one.
         loans, now_s = self._lender.loans(), time.monotonic()
         lapsed = {peer for peer, gpu in loans if self._gate.refusal(peer, gpu) or peer.has_ended()}
+        lapsed |= {c.peer for c in self._clients.values() if c.claims and c.peer.has_ended()}
         for connection, client in list(self._clients.items()):
             is_late = client.due_s and now_s > client.due_s
             if client.peer in lapsed or (is_late and (client.unread or connection not in ready)):
@@ -124,7 +130,9 @@ class Server:
 
     def _read(self, connection: socket.socket) -> None:
         client = self._clients[connection]
-        received = connection.recv(LONGEST_REQUEST_BYTES)
+        received, files, _, _ = socket.recv_fds(connection, LONGEST_REQUEST_BYTES, 1)
+        for file in files:
+            client.peer.shows(file)
         *lines, client.unread = (client.unread + received).split(b"\n")
         if not received or len(lines) > _MOST_UNANSWERED:
             raise ConnectionResetError
@@ -133,58 +141,82 @@ class Server:
             connection.sendall(protocol.encode(protocol.refusal(error)))
             raise ConnectionAbortedError
         for line in lines:
-            reply, is_malformed = self._answer(client.peer, line)
+            reply, is_malformed = self._answer(client, line)
             connection.sendall(protocol.encode(reply))
-            if client.is_stranger or (is_malformed and self._gate.drops_malformed):
+            has_had_its_turn = client.is_stranger and not client.claims
+            if has_had_its_turn or (is_malformed and self._gate.drops_malformed):
                 raise ConnectionAbortedError
         if lines or not client.due_s:
             client.due_s = time.monotonic() + _SLOWEST_REQUEST_S if client.unread else None
 
-    def _answer(self, peer: Peer, line: bytes) -> tuple[Message, bool]:
+    def _answer(self, client: _Client, line: bytes) -> tuple[Message, bool]:
         request = None
         try:
             request = protocol.decode_request(line)
-            return self._carry_out(peer, request), False
+            return self._carry_out(client, request), False
         except (SynergyError, OSError) as error:
             return protocol.refusal(error), request is None
         except Exception as error:  # one request's fault must not cost the others their clocks
-            _log.exception("a request of process %d failed", peer.pid)
+            _log.exception("a request of process %d failed", client.peer.pid)
             return protocol.refusal(error), True
 
-    def _carry_out(self, peer: Peer, request: Message) -> Message:
-        operation = request["op"]
+    def _carry_out(self, client: _Client, request: Message) -> Message:
+        operation, peer, lender = request["op"], client.peer, self._lender
         if operation in ("set", "may") and (cause := self._gate.refusal(peer, request["device"])):
+            client.claims.discard(request["device"])  # it cannot do better than the governor
             raise NotGrantedError(cause)
         if operation == "set":
-            return self._set(peer, request)
-        if operation == "adopt" and peer.uid == os.geteuid():  # others could name any limit
-            try:
-                self._lender.adopt([Entry.parse(each) for each in request["entries"]])
-            except ValueError:
-                raise DeviceError("the request's 'entries' are malformed") from None
+            return self._set(client, request)
+        if operation == "claim":
+            return self._claim(client, request["device"])
+        if operation == "adopt" and self._gate.trusts(peer):
+            lender.adopt(request["entries"])
         if operation == "reset":
-            self._lender.reset(peer, request["device"])
+            lender.reset(peer, request["device"])
         if operation == "release":
-            return {"restored": self._lender.take_back(peer)}
+            return {"restored": lender.take_back(peer)}
+        if operation == "status" and self._gate.trusts(peer):
+            settings = {device: each.to_json() for device, each in lender.settings().items()}
+            return {"settings": settings, "claimed": [*self._claimed()], "yields": self._yields}
         if operation == "mend":
             if self._gate.refusal(peer):
                 return {"restored": {}, "held": {}}
-            held = {device: holder.pid for holder, device in self._lender.loans()}
-            return {"restored": self._lender.mend(), "held": held}
+            held = {device: holder.pid for holder, device in lender.loans()}
+            return {"restored": lender.mend(), "held": held}
         return {}
 
-    def _set(self, peer: Peer, request: Message) -> Message:
-        wish = (request[key] for key in ("core_mhz", "mem_mhz", "power_limit_w"))
+    def _set(self, client: _Client, request: Message) -> Message:
+        peer, device_id = client.peer, request["device"]
+        if peer.pid == self._agent_pid and device_id in self._claimed():
+            raise BusyError("a program has asked for it")
+        self._claim(client, device_id)
         wait_s = self._lender.set(
             peer,
             request["vendor"],
-            request["device"],
-            *wish,
+            device_id,
+            *(request[key] for key in ("core_mhz", "mem_mhz", "power_limit_w")),
             team=request["team"],
-            takes_over=bool(request["takes_over"]) and peer.uid == os.geteuid(),
+            takes_over=bool(request["takes_over"]) and self._gate.trusts(peer),
         )
-        entries = self._lender.journal.of(request["device"]).values()
+        entries = self._lender.journal.of(device_id).values()
         return {"wait_s": wait_s, "entries": [entry._asdict() for entry in entries]}
+
+    def _claim(self, client: _Client, device_id: str) -> Message:
+        """The reply says how long the GPU may still show the governor's setting."""
+        if self._agent_pid in (None, client.peer.pid) or device_id in client.claims:
+            return {}
+        if cause := self._gate.claim_refusal(client.peer, device_id):
+            raise NotGrantedError(cause)
+        client.claims.add(device_id)
+        self._yields[device_id] += 1
+        holders = [peer for peer, gpu in self._lender.loans() if gpu == device_id]
+        governors = [peer for peer in holders if peer.pid == self._agent_pid]
+        for governor in governors:
+            self._lender.take_back(governor, device_id)
+        return {"settles_s": SETTLING_S if governors else 0.0}
+
+    def _claimed(self) -> set[str]:
+        return {device_id for client in self._clients.values() for device_id in client.claims}
 
     def _drop(self, connection: socket.socket) -> None:
         for device, failure in self._lender.take_back(self._clients.pop(connection).peer).items():

@@ -1,4 +1,4 @@
-"""The keeper as a root service, which lends to the jobs that have a grant."""
+"""The keeper as a root service: that of a Slurm node, or an agent's."""
 
 import logging
 import math
@@ -13,8 +13,7 @@ from synergy_ml.base import trust
 from synergy_ml.base.errors import SynergyError
 from synergy_ml.keeper import nvml
 from synergy_ml.keeper.errors import DeviceError
-from synergy_ml.keeper.gates import GrantedJobs
-from synergy_ml.keeper.grants import Grants
+from synergy_ml.keeper.gates import Gate
 from synergy_ml.keeper.journal import Journal
 from synergy_ml.keeper.lending import Lender
 from synergy_ml.keeper.limits import Limits
@@ -26,8 +25,8 @@ _LOCK_PATIENCE_S = 5.0  # an epilog holds the lock while it restores in a dead k
 _log = logging.getLogger(__name__)
 
 
-def serve(folder: StateFolder, limits: Limits) -> None:
-    """Until a signal. The socket's file stays, so that clients wait for the next keeper."""
+def serve(folder: StateFolder, limits: Limits, gate: Gate, agent_pid: int | None = None) -> None:
+    """Until a signal or its agent's end. Its socket's file stays, for clients to wait at."""
     os.umask(0o022)  # users read the journal, to learn what was found
     folder.prepare()
     with suppress(DeviceError):
@@ -38,16 +37,16 @@ def serve(folder: StateFolder, limits: Limits) -> None:
     while time.monotonic() < deadline_s:
         with folder.lock() as held:
             if held:
-                return _keep(folder, limits)
+                return _keep(folder, limits, gate, agent_pid)
         time.sleep(0.05)
     raise SynergyError(f"Another keeper already serves {folder.path}. Stop it first.")
 
 
-def _keep(folder: StateFolder, limits: Limits) -> None:
+def _keep(folder: StateFolder, limits: Limits, gate: Gate, agent_pid: int | None) -> None:
     lender = Lender(Journal(folder.journal), limits)
     limits.publish(folder)
     with socket.socket(socket.AF_UNIX) as listener, folder.socket_address() as address:
-        server = Server(listener, lender, GrantedJobs(Grants(folder.grants)))
+        server = Server(listener, lender, gate, agent_pid)
         server.stop_on_signals()
         for device_id, failure in lender.mend().items():
             if failure:
@@ -61,4 +60,5 @@ def _keep(folder: StateFolder, limits: Limits) -> None:
         _log.info("process %d serves %s", os.getpid(), folder.path)
         _log.info("%s, and a switch every %g s", limits.rule, limits.dwell_s)
         _log.info("%s", limits.power_rule)
-        server.serve(math.inf, folder.watch())
+        is_mine = folder.watch()
+        server.serve(math.inf, lambda: is_mine() and agent_pid in (None, os.getppid()))

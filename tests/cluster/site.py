@@ -22,6 +22,7 @@ USER, OTHER_USER = "nobody", "daemon"
 # The tests' own Python may live under root's home, where no other user can run it.
 SYSTEM_PYTHON = f"/usr/bin/python{sys.version_info.major}.{sys.version_info.minor}"
 _PROGRAMS = ("slurmctld", "slurmd", "sbatch", "munged", SYSTEM_PYTHON)
+_PACKAGES = "typer rich nvidia-ml-py pandas chardet msgspec prometheus-client mpi4py mpich"
 SYSTEM_PATH = "/usr/sbin:/usr/bin:/sbin:/bin"
 _CLIENT = """
 import sys
@@ -85,9 +86,7 @@ class Site:
     def _install(self):
         subprocess.run([SYSTEM_PYTHON, "-m", "venv", "--without-pip", self.prefix], check=True)
         packages = next(self.prefix.glob("lib/*/site-packages"))
-        for each in _with_dependencies(
-            ["typer", "rich", "nvidia-ml-py", "pandas", "chardet", "msgspec", "mpi4py", "mpich"]
-        ):
+        for each in _with_dependencies(_PACKAGES.split()):
             for file in each.files:
                 source, target = Path(file.locate()), Path(os.path.normpath(packages / file))
                 if source.is_file() and "tests" not in file.parts and self.prefix in target.parents:
@@ -98,6 +97,7 @@ class Site:
             target = packages / source.relative_to(CHECKOUT)
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(source, target)
+        shutil.copytree(CHECKOUT / "models", packages / "synergy_ml" / "data" / "models")
         compiling = [self.python, "-m", "compileall", "-qq", packages / "synergy_ml"]
         subprocess.run(compiling, check=False)
 
@@ -170,9 +170,9 @@ class Node:
         with closing(wait_for(answers, 60)):
             pass
 
-    def client(self, user):
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        return Client(self.start(self.site.python, "-c", _CLIENT, user=user, **pipes))
+    def client(self, user, *wrapper, **options):
+        options |= {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        return Client(self.start(*wrapper, self.site.python, "-c", _CLIENT, user=user, **options))
 
     def grant(self, gpus, job=1):
         uid = pwd.getpwnam(USER).pw_uid

@@ -109,9 +109,9 @@ def test_a_keeper_has_the_driver_open_only_while_it_lends(standin, tmp_path, mon
     with client_of_a_server_here(StateFolder(tmp_path), OwnUser()) as client:
         for gpu in standin.gpus:
             client.set("nvidia", gpu.id, 900, None)
-        assert openings == [1, 1]
+        assert openings == [1]
         client.close()
-        wait_for(lambda: openings == [1, 1, -1, -1])
+        wait_for(lambda: openings == [1, -1])
 
 
 def test_a_caller_that_is_not_admitted_gets_nothing(standin, tmp_path):

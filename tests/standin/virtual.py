@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
+from weakref import WeakSet
 
 import pytest
 from greenlet import getcurrent, greenlet
@@ -68,14 +69,17 @@ class _Meter:
         self._timeline, self._device, self._machine = Timeline("counter"), device, machine
         self._counter_j, self.steps = device.energy_j(), self._timeline.inner_points
         self._timeline.add_step(machine.now_s // 0.1 * 0.1, 0.0, 0.0, None)
-        machine.every(lambda: 0.1 * (math.floor(machine.now_s * 10 + 1e-6) + 1), self._read)
+        self.task = machine.every(
+            lambda: 0.1 * (math.floor(machine.now_s * 10 + 1e-6) + 1), self._read
+        )
+        self._moments = WeakSet()
+        self.keep = self._moments.add
 
     def _read(self):
         earlier_j, self._counter_j = self._counter_j, self._device.energy_j()
         self._timeline.add_step(self._machine.now_s, self._counter_j - earlier_j, 0.0, None)
-
-    def keep(self, moment):
-        pass
+        if self._timeline.is_full:
+            self._timeline.thin(moment.time_s for moment in self._moments)
 
     def wait_until(self, moment_s):
         while self._timeline.points[-1].time_s < moment_s:
@@ -111,7 +115,7 @@ class _Driver(driver.Driver):
             self._machine.pause(1e-6 if self._turns + 1 == turns else 1e-3)
 
     def _stop(self):
-        del self._machine.due_s[self._task]
+        del self._machine.due_s[self._task], self._machine.due_s[self.meter.task]
         self.control.close()
 
 

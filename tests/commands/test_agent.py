@@ -1,0 +1,81 @@
+"""The agent's accounts and decisions, in virtual time."""
+
+import os
+import subprocess
+
+import pytest
+
+from tests.commands.simulated_agent import governing_agent, simulated_readings
+from tests.devices.simulation import SimulatedGpu
+from tests.standin.loads import COMPUTE, MEMORY
+from tests.standin.virtual import virtual_machine
+
+
+def work(machine, load, seconds, gpus=None):
+    start = machine.totals()
+    for _ in range(10 * seconds):
+        machine.work(load, 0.1, gpus)
+    return machine.totals().since(start)
+
+
+@pytest.mark.parametrize("has_counter", [True, False])
+def test_the_exported_joules_are_the_true_ones(has_counter):
+    gpu = SimulatedGpu() if has_counter else SimulatedGpu().without_counter()
+    start_s = gpu.run(1)[1]
+    readings, totals_j = simulated_readings(gpu), []
+    for power_w in [300, 80, 650, 120] * 5:
+        gpu.draw(power_w)
+        for _ in range(10):
+            gpu.run(0.7)
+            totals_j.append(readings.totals().energy_j)
+    assert totals_j == sorted(totals_j)
+    assert totals_j[-1] == pytest.approx(gpu.true_j(gpu.now_s) - gpu.true_j(start_s), rel=0.01)
+    assert readings.totals()[1:] == (0, pytest.approx(120, rel=0.05))
+
+
+def test_it_saves_within_the_cap_and_gives_no_credit_to_the_next_program():
+    with virtual_machine() as machine, governing_agent(machine) as governors:
+        machine.gpu.other_pid, gpu_id = os.getpid(), machine.gpu.id
+        first = work(machine, MEMORY, 60)
+        tuning = governors.tunings[gpu_id]
+        assert first.time_ratio <= 1.05
+        assert tuning.energy_ratio == pytest.approx(first.energy_ratio, abs=0.03)
+        assert first.energy_ratio < 0.85
+        machine.gpu.other_pid = os.getppid()
+        assert work(machine, COMPUTE, 20).time_ratio <= 1.05
+        machine.gpu.other_pid = 0
+        machine.wait(15)
+        whole = machine.totals()
+        assert (governors.tunings, machine.gpu.pinned) == ({}, False)
+        assert governors.saved_j[gpu_id] == pytest.approx(
+            whole.untouched_j - whole.energy_j, rel=0.1
+        )
+
+
+def test_a_rank_of_a_job_that_spans_nodes_is_taken_to_follow_the_clock():
+    variables = {"LOCAL_RANK": "0", "RANK": "0", "WORLD_SIZE": "2"}
+    with (
+        subprocess.Popen(["cat"], stdin=subprocess.PIPE, env=os.environ | variables) as rank,
+        virtual_machine() as machine,
+        governing_agent(machine),
+    ):
+        machine.gpu.other_pid = rank.pid
+        work(machine, MEMORY, 30)
+    assert min(each.core_mhz for each in machine.gpu.writes if each.core_mhz) >= 1410 / 1.1
+
+
+@pytest.mark.parametrize(
+    ("words", "remedy"),
+    [
+        (["--listen", "localhost"], "HOST:PORT"),
+        (["--listen", "127.0.0.1:65536"], "HOST:PORT"),
+        (["--group", "no such group"], "groupadd"),
+        (["--max-slowdown", "5%"], "needs a --target"),
+        (["--target", "FAST"], "MIN_ENERGY"),
+        (["--power-range", "400-200"], "LOW-HIGH"),
+        (["--device", "7"], "Choose from"),
+    ],
+)
+def test_bad_input_names_its_remedy(standin, cli, words, remedy):
+    done = cli("agent", *words)
+    assert (done.status, remedy in done.stderr) == (2, True)
