@@ -209,6 +209,9 @@ class Learner:
             if epoch.untouched and self.seen.has_left(epoch.untouched.core_mhz, _OTHER_CLOCK):
                 self._begin_epoch()
                 return True
+            if self.lever.name == "power-limit" and not epoch.levels:
+                # What ran on from before the change may have fixed it, with no power known yet.
+                epoch.untouched, epoch.drops, epoch.knots = None, None, {None: at_knots(0.0)}
             self.time.response.unproven = self.power.response.unproven = 0.0
             epoch.levels = self._levels
         return epoch.windows.is_due

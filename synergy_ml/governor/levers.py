@@ -17,7 +17,7 @@ _LIMIT_STEP = 0.015
 _PEAKS_OVER_MEAN, _BULK_OVER_MEAN = 2.0, 1.1
 _DROP_FOR_PEAKS, _DROP_FOR_BULK = 0.3, 0.7
 _STEEPEST = 3.0
-_CAUTION = 1.4  # until it is measured, the time is taken to rise faster than for most work
+_TIME_FOR_POWER = 0.6  # under 1, so that a lower limit is worth a try
 _WAVERING = 0.04  # of the clock under a limit
 _SHARPNESS = 16  # of the bend where a limit begins to lower the mean power
 
@@ -124,9 +124,7 @@ class PowerLimitLever(Lever):
         demand = (untouched.power_w or self._found_w) / limits_w
         clipped = -np.log1p(demand**_SHARPNESS) / _SHARPNESS
         power = np.interp(KNOTS, self._expected_drop(limits_w, untouched), clipped - clipped[0])
-        time, by_clock = super().prior(untouched)
-        by_power = np.interp(-power, -by_clock, time) * _CAUTION * self._steepness
-        return np.minimum(by_power, time), power
+        return np.minimum(-power * _TIME_FOR_POWER * self._steepness, generic_time(KNOTS)), power
 
     @property
     def _ladder_w(self) -> Floats:

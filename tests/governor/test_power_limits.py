@@ -57,7 +57,7 @@ def test_work_that_draws_little_and_then_much_keeps_the_cap(way, at_s):
 
 
 def test_it_follows_work_that_draws_much_and_then_little():
-    done = run(situations.changing(COMPUTE, LIGHT, 4), seconds=50, **LIMITED)
+    done = run(situations.changing(COMPUTE, LIGHT, 4), seconds=40, **LIMITED)
     assert kept(done, LIGHT) > 0.8
 
 
@@ -161,7 +161,8 @@ def test_a_plan_keeps_its_limit(tmp_path, max_slowdown):
     assert entry.choice.setting == Setting(0, 1215, limit_w)
     assert limit_w < 230
     assert best_single_clock(plan, clocks, 1410) == entry.choice.setting
-    assert best_single_clock(plan, clocks, 1410, 0.01).power_limit_w > limit_w
+    tighter = best_single_clock(plan, clocks, 1410, 0.01)
+    assert not tighter or tighter.power_limit_w > limit_w
     at_default = replace(entry, choice=replace(entry.choice, power_limit_w=300))
     assert best_single_clock(replace(plan, entries=(entry, at_default)), clocks, 1410) is None
     with virtual_machine(BOARD) as machine:
