@@ -50,14 +50,14 @@ def command(
     from synergy_ml.core.plans import write_plan
     from synergy_ml.core.targets import parse_slowdown
     from synergy_ml.modeling.catalog import load_model
-    from synergy_ml.modeling.prediction import plan_of, predict
+    from synergy_ml.modeling.prediction import plan_of, predict, without_limits
     from synergy_ml.report import predictions
 
     cap = None if max_slowdown is None else parse_slowdown(max_slowdown)
     if clocks and not targets and (plan or with_gpu_freq or max_slowdown):
         raise InputError("-o, --gpu-freq and --max-slowdown serve a target. Add --target.")
     options.check_outputs(plot, html, plan, inputs=[*files, Path(model)])
-    loaded = load_model(model)
+    loaded = without_limits(load_model(model)) if with_gpu_freq else load_model(model)
     with show_progress() as progress:
         found = predict(
             files,

@@ -88,6 +88,15 @@ def predict(
     return [_at_clocks(each, extended, settings, bool(wanted)) for each in found]
 
 
+def without_limits(model: Model) -> Model:
+    """On its clocks alone, for what cannot set a power limit."""
+    grid = model.grid
+    if not grid.core_mhz.any():
+        raise InputError(f"The model {model.name} knows power limits, and no clocks.")
+    kept = [each for each in grid.settings if each.power_limit_w == grid.default.power_limit_w]
+    return model.for_clocks(kept, grid.default)
+
+
 def _setting(model: Model, clock: Clock) -> Setting:
     default, grid = model.grid.default, model.grid
     if str(clock).casefold() == "default":
@@ -97,8 +106,8 @@ def _setting(model: Model, clock: Clock) -> Setting:
     known = model.for_clocks([setting], default).grid.settings
     if setting in known and core_mhz <= grid.core_mhz.max():
         return setting
-    if not (locked := grid.core_mhz[grid.core_mhz > 0]).size:
-        raise InputError(f"The model {model.name} knows power limits, and no clocks.")
+    locked = without_limits(model).grid.core_mhz
+    locked = locked[locked > 0]
     memory = " or ".join(f"{mhz:.0f}" for mhz in sorted(set(grid.mem_mhz) - {0}))
     raise InputError(
         f"The model {model.name} does not cover the clock {clock_text(clock)}. Give a core clock "
