@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from synergy_ml.cli import _job_energy
 from synergy_ml.cli._output import JsonFlag, print_json, print_text
 from synergy_ml.cli._site_options import (
     CoreRange,
@@ -89,6 +90,9 @@ def check(
         rows = [[each.check, "ok" if each.passed else "FAULT", each.detail] for each in findings]
         print_table(["check", "result", "detail"], rows)
     raise typer.Exit(0 if all(finding.passed for finding in findings) else 1)
+
+
+app.command()(_job_energy.energy)
 
 
 @app.command()

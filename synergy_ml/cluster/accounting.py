@@ -9,11 +9,12 @@ from synergy_ml.base.files import JsonFormat, write_state
 from synergy_ml.base.trust import require_roots_alone
 from synergy_ml.cluster.slurm import Job
 from synergy_ml.devices.device import Device, optional
+from synergy_ml.devices.energy import known_sum
 from synergy_ml.devices.sampling import STALLED_S, possible_power_w
 from synergy_ml.keeper.state import StateFolder
 
 _START = JsonFormat("job start", 1, "Delete it.")
-_RECORD = JsonFormat("job energy", 1, "Delete the line.")
+RECORD_FORMAT = JsonFormat("job energy", 1, "Delete the line.")
 
 
 def begin(folder: StateFolder, job: Job, gpus: list[Device]) -> None:
@@ -41,7 +42,8 @@ def end(
     devices = [_used(key, by_id.get(key), j, time_s) for key, j in start["counters_j"].items()]
     second_dies = {gpu.id for gpu in gpus if gpu.counted_by in start["counters_j"]}
     parts_j = [device["energy_j"] for device in devices if device["id"] not in second_dies]
-    energy_j = sum(parts_j) if parts_j and None not in parts_j else None
+    has_gpus = bool(devices) or job.gpu_indices != ()
+    energy_j = known_sum(parts_j) if has_gpus else 0.0
     record = {
         "job": job.id,
         "uid": job.uid,
@@ -50,10 +52,13 @@ def end(
         "start_unix_s": start["unix_s"],
         "time_s": time_s,
         "energy_j": energy_j,
+        "has_gpus": has_gpus,  # also where they could not be found
         "devices": devices,
     }
     if energy_dir:
-        _append(energy_dir / f"{job.node}.jsonl", _RECORD.dumps(record))
+        _append(energy_dir / f"{job.node}.jsonl", RECORD_FORMAT.dumps(record))
+    if not has_gpus:
+        return f"job {job.id} had no GPU here."
     amount = "an unknown energy" if energy_j is None else f"{energy_j:.0f} J (measured)"
     return f"job {job.id} used {amount} on {len(devices)} GPUs in {time_s:.1f} s."
 
