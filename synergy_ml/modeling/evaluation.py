@@ -189,6 +189,11 @@ def evaluate(
         _warn(
             f"{table.label}: is from {device}, but the model is for {loaded.card.device_names[0]}."
         )
+    if len(loaded.for_clocks(table.settings, default).grid) == 1:
+        raise InputError(
+            f"{table.label}: the model {loaded.name} covers none of its settings but the default, "
+            "so there is no choice to score. Name this board's model, or train one."
+        )
     if probes and loaded.card.method != "curve":
         _warn(f"Method {loaded.card.method} uses features only, so nothing is probed.")
     return evaluate_kernels(loaded, kernels, default, int(probes), wanted, max_slowdown, progress)

@@ -22,6 +22,7 @@ from synergy_ml.core.targets import (
 from synergy_ml.modeling.boards import architectures
 from synergy_ml.modeling.catalog import load_model
 from synergy_ml.modeling.model import Clock, Model, clock_text
+from synergy_ml.modeling.physics import unlocked_mhz
 
 
 @dataclass(frozen=True)
@@ -89,12 +90,12 @@ def predict(
 
 
 def without_limits(model: Model) -> Model:
-    """On its clocks alone, for what cannot set a power limit."""
-    grid = model.grid
-    if not grid.core_mhz.any():
+    """On its locked clocks alone, for what can set nothing else."""
+    grid, default = model.grid, replace(model.grid.default, core_mhz=unlocked_mhz(model.grid))
+    if not default.core_mhz:
         raise InputError(f"The model {model.name} knows power limits, and no clocks.")
-    kept = [each for each in grid.settings if each.power_limit_w == grid.default.power_limit_w]
-    return model.for_clocks(kept, grid.default)
+    kept = [s for s in grid.settings if s.core_mhz and s.power_limit_w == default.power_limit_w]
+    return model.for_clocks(kept, default)
 
 
 def _setting(model: Model, clock: Clock) -> Setting:
@@ -107,7 +108,6 @@ def _setting(model: Model, clock: Clock) -> Setting:
     if setting in known and core_mhz <= grid.core_mhz.max():
         return setting
     locked = without_limits(model).grid.core_mhz
-    locked = locked[locked > 0]
     memory = " or ".join(f"{mhz:.0f}" for mhz in sorted(set(grid.mem_mhz) - {0}))
     raise InputError(
         f"The model {model.name} does not cover the clock {clock_text(clock)}. Give a core clock "

@@ -1,6 +1,9 @@
 """On the made-up GPU, whose firmware takes the highest clock that keeps the limit."""
 
+import csv
+import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -80,6 +83,25 @@ def test_a_device_that_meets_no_limit_is_given_none(model):
     assert model.power_limit_w is None
 
 
+def test_a_flag_for_srun_is_chosen_among_clocks_alone(cli, tmp_path):
+    def predicted(rows):
+        train(write(tmp_path / "t.csv", rows), cross_validate=False).save(tmp_path / "m.json")
+        flags = ("--model", tmp_path / "m.json", "--target", "MIN_ENERGY", "--gpu-freq")
+        return cli("predict", Path(__file__).parent / "samples/tma.ptx", *flags)
+
+    def read(*shape):
+        rows = csv.DictReader(table(tmp_path, *shape).read_text().splitlines())
+        return [row | {"core_mhz": row["core_mhz"].replace("1400", "")} for row in rows]
+
+    clock = re.search(r"srun --gpu-freq=(\d+)$", predicted(read(CORES[::2], LIMITS[::5])).stdout)
+    assert int(clock[1]) in CORES[:-1]
+    refused = predicted(read([1400], LIMITS))
+    assert (refused.status, "no clocks" in refused.stderr) == (2, True)
+
+
 def test_the_papers_methods_refuse_limits(tmp_path):
+    linear = train(table(tmp_path, CORES, [1000]), method="linear", cross_validate=False)
+    with pytest.raises(InputError, match="covers none of its settings"):
+        evaluate(table(tmp_path, [1400], LIMITS), model=linear)
     with pytest.raises(InputError, match="knows no power limits"):
         train(table(tmp_path, CORES[::2], LIMITS[::2]), method="linear")
