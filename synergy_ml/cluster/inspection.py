@@ -22,6 +22,7 @@ from synergy_ml.cluster.setup import UNIT_NAME
 from synergy_ml.cluster.slurm import RESOURCE
 from synergy_ml.keeper.client import KeeperClient, connect_if_running
 from synergy_ml.keeper.errors import NotGrantedError
+from synergy_ml.keeper.grants import Grants
 from synergy_ml.keeper.journal import Journal
 from synergy_ml.keeper.recovery import left_behind, unexpected_setting
 from synergy_ml.keeper.state import StateFolder
@@ -111,7 +112,12 @@ def _gpus(node: str) -> str:
 
 
 def _settings() -> str:
-    Journal(StateFolder.of_service().journal)  # a damaged one raises
+    folder = StateFolder.of_service()
+    Journal(folder.journal)  # a damaged one raises
+    if folder.access_journal.exists() and not any(
+        g.devices for g in Grants(folder.grants).current()
+    ):
+        raise SynergyError("Application clocks were left open. The next job's prolog closes them.")
     found = {gpu.id: unexpected_setting(gpu.vendor, gpu.id) for gpu in node_gpus()[0]}
     if faults := [f"{gpu_id}: {note}" for gpu_id, note in (found | left_behind()).items() if note]:
         raise SynergyError(" ".join(faults))
