@@ -31,13 +31,23 @@ def command(
         str | None,
         typer.Option(
             metavar="N|default",
-            help="How many clocks, the default clock included; 12 unless --clock is given. "
+            help="How many clocks, with the default; 12 unless --clock or a limit is given. "
             "`default` sets none, and needs no privilege.",
         ),
     ] = None,
     clock: Annotated[
         list[str] | None,
         typer.Option(metavar="CORE[,MEM]", help="Measure at this clock too, in MHz. Repeatable."),
+    ] = None,
+    limits: Annotated[
+        int,
+        typer.Option(
+            min=0, metavar="N", help="So many lower power limits; then no clocks, unless asked for."
+        ),
+    ] = 0,
+    power_limit: Annotated[
+        list[int] | None,
+        typer.Option(min=1, metavar="WATTS", help="Measure at this power limit too. Repeatable."),
     ] = None,
     kernel: Annotated[
         list[str] | None,
@@ -68,7 +78,7 @@ def command(
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Measure microbenchmarks at several clocks, for `train`. The same command resumes."""
+    """Measure microbenchmarks at clocks or limits, for `train`. The same command resumes."""
     from synergy_ml.devices.discovery import find_gpu
     from synergy_ml.devices.replay import ReplayGpu
     from synergy_ml.sweep.calibration import plan_replay, plan_suite
@@ -80,6 +90,8 @@ def command(
     options = SweepOptions(
         clock_count=_clock_count(clocks, named=bool(clock)),
         clocks=[parse_clock(text) for text in clock or ()],
+        limit_count=limits,
+        limits_w=power_limit or (),
         window_s=window,
         allow_busy=allow_busy,
     )
@@ -149,6 +161,8 @@ def _document(plan: "Calibration") -> dict[str, object]:
 
 
 def _plan_lines(plan: "Calibration") -> list[str]:
+    from synergy_ml.keeper.lending import in_words
+
     session = plan.session
     points = sum(len(visit.kernels) for visit in plan.visits)
     cost = "replayed" if plan.replayed else f"about {plan.estimated_s / 60:.1f} minutes"
@@ -156,8 +170,11 @@ def _plan_lines(plan: "Calibration") -> list[str]:
         f"Device: {session.facts.name}, default clock {session.clocks.default} MHz",
         f"Kernels ({len(session.kernels)}): {' '.join(session.kernels)}",
         *_unsupported_lines(plan),
-        "Clocks, in order:",
-        *(f"  {visit.setting!s:>10} MHz  {len(visit.kernels)} kernels" for visit in plan.visits),
+        "Settings, in order:",
+        *(
+            f"  {in_words(visit.setting):>14}  {len(visit.kernels)} kernels"
+            for visit in plan.visits
+        ),
         f"{points} points to go ({cost}); {session.recorded.rows.total()} already in the table.",
     ]
 

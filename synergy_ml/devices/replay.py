@@ -1,6 +1,7 @@
 """A device that answers from a recorded sweep, so that everything runs without a GPU."""
 
 import time
+from dataclasses import astuple
 from pathlib import Path
 from statistics import fmean
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from typing import NamedTuple
 from synergy_ml.core.settings import Setting
 from synergy_ml.devices.device import Device, Status
 from synergy_ml.keeper.clock_table import ClockTable
+from synergy_ml.keeper.errors import UnsupportedError
 from synergy_ml.tables.sweep_reader import read_sweeps
 
 
@@ -38,7 +40,17 @@ class ReplayGpu(Device):
         self._clocks = ClockTable.of(self._power_w, stated if stated in self._power_w else None)
         self._stretch = _Stretch(self._clocks.default, time.monotonic(), 0.0)
 
-    def move_to(self, setting: Setting) -> None:
+    def move_to(self, wanted: Setting) -> None:
+        """To the recorded setting that is nearest. What is not set is as at the default."""
+        default = self._clocks.default
+        if wanted.power_limit_w and not any(each.power_limit_w for each in self._power_w):
+            raise UnsupportedError("the table has no power limits")
+
+        def distance(setting: Setting) -> list[int]:
+            parts = zip(astuple(setting), astuple(wanted), astuple(default), strict=True)
+            return [abs((own or usual) - (asked or usual)) for own, asked, usual in parts][::-1]
+
+        setting = min(self._power_w, key=distance)
         self._stretch = _Stretch(setting, time.monotonic(), self.energy_j())
 
     def energy_j(self) -> float:

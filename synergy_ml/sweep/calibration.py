@@ -11,13 +11,15 @@ from pathlib import Path
 from synergy_ml.base.errors import InputError, SynergyError, SynergyWarning
 from synergy_ml.base.files import RESUMED, check_output
 from synergy_ml.base.progress import Progress
+from synergy_ml.core.settings import Setting
 from synergy_ml.devices.device import Device
 from synergy_ml.devices.replay import ReplayGpu
+from synergy_ml.keeper.clock_table import ClockTable
 from synergy_ml.launch.runtimes import workbench_on
 from synergy_ml.sweep.plan import Visit, narrowed
 from synergy_ml.sweep.point import estimated_point_s
 from synergy_ml.sweep.rigs import ReplayRig, gpu_facts, require_sole_use
-from synergy_ml.sweep.session import Session, SweepOptions
+from synergy_ml.sweep.session import Session, SweepOptions, limited_settings
 from synergy_ml.sweep.suite import load_suite
 from synergy_ml.sweep.workloads import SuiteWorkloads
 from synergy_ml.tables.facts import one_line
@@ -52,7 +54,9 @@ def plan_suite(
         raise InputError(f"{device.id} is not a GPU. `synergy-ml devices` lists the GPUs.")
     names = _matching([benchmark.name for benchmark in load_suite()], patterns, part)
     benchmarks = [benchmark for benchmark in load_suite() if benchmark.name in names]
-    session = Session(path, gpu_facts(device), device.clocks(), names, options)
+    session = Session(
+        path, gpu_facts(device), device.clocks(), names, options, limited_settings(device)
+    )
     workloads = None
     try:
         session.check_clock_control(device)
@@ -93,6 +97,15 @@ def plan_replay(
     clocks = device.clocks()
     if stated in clocks.settings:
         clocks = replace(clocks, default=stated)
+    limited = []
+    if any(each.power_limit_w for each in clocks.settings):
+        default = table.default_setting(default_clock)[0]
+        own = [each for each in clocks.settings if each.power_limit_w == default.power_limit_w]
+        others = [each for each in clocks.settings if each not in own]
+        limited = [each for each in others if each.core_mhz in (0, default.core_mhz)]
+        clocks, stated = ClockTable.of(own, default), stated and replace(stated, power_limit_w=0)
+        if len(own) == 1 and not (options.clock_count or options.limits_w or options.limit_count):
+            options = replace(options, limit_count=len(limited))
     kernels = {storable_name(kernel.name): kernel for kernel in table.kernels}
     contents = b"".join(kernel.energy_j.tobytes() for kernel in table.kernels)
     facts = replace(
@@ -100,9 +113,10 @@ def plan_replay(
         name=one_line(device.name),
         fingerprint="replay-" + hashlib.sha256(contents).hexdigest()[:12],
         default=stated,
-        settings=table.device.settings or clocks.settings,
+        settings=table.device.settings
+        or tuple(Setting(s.core_mhz, s.mem_mhz) for s in clocks.settings if s.core_mhz),
     )
-    session = Session(path, facts, clocks, _matching(kernels, patterns, part), options)
+    session = Session(path, facts, clocks, _matching(kernels, patterns, part), options, limited)
     visits = narrowed(
         session.pending(watch_drift=False),
         lambda name, setting: kernels[name].index_of(setting) is not None,

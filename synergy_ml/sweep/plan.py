@@ -3,7 +3,7 @@
 import random
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -40,14 +40,23 @@ def choose_settings(clocks: ClockTable, count: int) -> list[Setting]:
     if used := min(len(memories), count // 3 // 2):
         for mem_mhz in _evenly(memories, used):
             cores = _useful_cores(clocks, mem_mhz, count // 3 // used)
-            chosen += [Setting(mhz, mem_mhz) for mhz in _evenly(cores, count // 3 // used)]
+            chosen += [
+                replace(default, core_mhz=mhz, mem_mhz=mem_mhz)
+                for mhz in _evenly(cores, count // 3 // used)
+            ]
     wanted = count - len(chosen)
     cores = _evenly(_useful_cores(clocks, default.mem_mhz, wanted), wanted)
     cores.remove(min(cores, key=lambda mhz: abs(mhz - default.core_mhz)))
-    chosen += [default, *(Setting(mhz, default.mem_mhz) for mhz in cores)]
+    chosen += [default, *(replace(default, core_mhz=mhz) for mhz in cores)]
     while len(chosen) < count:
         chosen.append(_most_distant(set(clocks.settings) - set(chosen), chosen))
     return sorted(chosen)
+
+
+def choose_limits(limited: Sequence[Setting], count: int) -> list[Setting]:
+    """Evenly from the least of these up to the limit that was found, which is not among them."""
+    count = min(count, len(limited))
+    return [limited[place * len(limited) // count] for place in range(count)]
 
 
 def substitute(clocks: ClockTable, taken: Sequence[Setting]) -> Setting | None:
@@ -90,7 +99,7 @@ def still_to_do(visits: Iterable[Visit], recorded: Counter[tuple[str, Setting]])
 
 
 def locking_first(visits: Sequence[Visit], default: Setting) -> list[Visit]:
-    """The same visits, but beginning with the first that locks the core clock alone."""
+    """The same visits, but beginning with the first that leaves the memory clock alone."""
     for place, visit in enumerate(visits):
         if visit.setting != default and visit.setting.mem_mhz == default.mem_mhz:
             return [visit, *visits[:place], *visits[place + 1 :]]

@@ -14,6 +14,7 @@ from synergy_ml.devices.actuator import Actuator
 from synergy_ml.devices.device import Device, Status, misses_clock, optional
 from synergy_ml.devices.meter import Meter
 from synergy_ml.keeper.errors import BusyError
+from synergy_ml.keeper.lending import in_words
 from synergy_ml.launch.interface import Hardware, KernelError
 from synergy_ml.sweep.point import Point, measure_idle_w, measure_point
 from synergy_ml.sweep.workloads import Workload
@@ -139,7 +140,7 @@ class GpuRig:
         setting, seen = self._setting, [round(mhz or 0) for mhz in (point.core_mhz, point.mem_mhz)]
         if self._actuator.held(Status(seen[0], seen[1])) == "ignored":
             raise ClockNotAppliedError(
-                f"The driver accepted {setting} MHz, but the GPU runs at "
+                f"The driver accepted {in_words(setting)}, but the GPU runs at "
                 f"{point.core_mhz or 0:.0f},{point.mem_mhz or 0:.0f} MHz."
             )
 

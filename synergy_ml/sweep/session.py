@@ -1,4 +1,4 @@
-"""Carries out a plan: sets each clock once, and appends a row for each kernel at it."""
+"""Carries out a plan: takes each setting once, and appends a row for each kernel at it."""
 
 import math
 import statistics
@@ -16,10 +16,12 @@ from synergy_ml.devices.device import Device
 from synergy_ml.devices.meter import metering
 from synergy_ml.keeper.clock_table import ClockTable
 from synergy_ml.keeper.controls import read_only
+from synergy_ml.keeper.lending import in_words
 from synergy_ml.launch.interface import KernelError
 from synergy_ml.sweep.plan import (
     DEFAULT_CLOCK_COUNT,
     Visit,
+    choose_limits,
     choose_settings,
     locking_first,
     narrowed,
@@ -35,13 +37,17 @@ from synergy_ml.tables.sweep_writer import Row, SweepWriter, read_recorded
 from synergy_ml.tables.sweeps import OWN_EXTRACTOR
 
 _LONGEST_WINDOW_S = 60
-_WITHOUT_CLOCKS = "`--clocks default` measures without setting any."
+_WITHOUT_CLOCKS = (
+    "`--clocks default` measures without setting anything, and `--limits N` locks no clock."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
 class SweepOptions:
     clock_count: int | None = None  # with the default; 1 is the default alone
     clocks: Sequence[tuple[int, int | None]] = ()  # asked for by name, on top of the count
+    limit_count: int = 0  # of power limits below the one that was found, with no clock locked
+    limits_w: Sequence[int] = ()
     window_s: float = DEFAULT_WINDOW_S
     allow_busy: bool = False
 
@@ -69,7 +75,10 @@ class SweepTally:
 
 
 class Session:
-    """One run of a sweep into one table, which an earlier run may have begun."""
+    """One run of a sweep into one table, which an earlier run may have begun.
+
+    `limited` are the settings with a lower power limit that the device can take, ascending.
+    """
 
     def __init__(
         self,
@@ -78,13 +87,20 @@ class Session:
         clocks: ClockTable,
         kernels: Iterable[str],
         options: SweepOptions,
+        limited: Sequence[Setting] = (),
     ) -> None:
         self.path, self.facts, self.options = path, facts, options
         self.kernels = list(kernels)
         self.recorded = read_recorded(path, facts)
-        self.clocks = replace(clocks, default=self.recorded.default or clocks.default)
+        default = self.recorded.default or clocks.default
+        default = replace(default, power_limit_w=clocks.default.power_limit_w)
+        self.clocks = replace(clocks, default=default)
         self.outcome = SweepTally()
         self._named = [self._supported(*clock) for clock in options.clocks]
+        if (options.limit_count or options.limits_w) and not limited:
+            raise InputError(f"{facts.name} has no power limit that may be lowered. Sweep clocks.")
+        self._named += [_nearest_limit(limited, watts) for watts in options.limits_w]
+        self._named += choose_limits(limited, options.limit_count)
 
     def take_kernels(self, work: Mapping[str, str]) -> None:
         """The kernels to measure, in order, each with its `work_digest`."""
@@ -167,7 +183,7 @@ class Session:
         if kernels:
             rig.move_to(setting)
         for name in kernels:
-            report(f"{setting} MHz", outcome.rows_added)
+            report(in_words(setting), outcome.rows_added)
             try:
                 row = rig.row(name)
             except KernelError as error:
@@ -189,7 +205,7 @@ class Session:
     ) -> list[Visit]:
         """Many GPUs list memory clocks that cannot be set. A core clock takes the place."""
         if visit.setting.mem_mhz == self.clocks.default.mem_mhz or visit.setting in self._named:
-            message = f"{visit.setting} MHz was not applied. {error} {_WITHOUT_CLOCKS}"
+            message = f"{in_words(visit.setting)} was not applied. {error} {_WITHOUT_CLOCKS}"
             raise SynergyError(message) from None
         other = substitute(self.clocks, taken)
         instead = f"; {other} MHz is measured instead" if other else ""
@@ -211,7 +227,27 @@ class Session:
     def _supported(self, core_mhz: int, mem_mhz: int | None) -> Setting:
         if note := self.clocks.adjustment(core_mhz, mem_mhz):
             _warn(note)
-        return self.clocks.nearest(core_mhz, mem_mhz)
+        nearest = self.clocks.nearest(core_mhz, mem_mhz)
+        return replace(nearest, power_limit_w=self.clocks.default.power_limit_w)
+
+
+def limited_settings(device: Device) -> list[Setting]:
+    """Each whole watt that the board and the site allow, below the limit that was found."""
+    with actuator_for(device) as actuator:
+        allowed, mem_mhz = actuator.power_limits, device.clocks().default.mem_mhz
+    if not allowed:
+        return []
+    limits_w = range(allowed.least_w, min(allowed.greatest_w + 1, allowed.found_w))
+    return [Setting(0, mem_mhz, watts) for watts in limits_w]
+
+
+def _nearest_limit(limited: Sequence[Setting], limit_w: int) -> Setting:
+    nearest = min(limited, key=lambda each: abs(each.power_limit_w - limit_w))
+    if nearest.power_limit_w != limit_w:
+        _warn(
+            f"{limit_w} W is not among the lower limits; the nearest is {nearest.power_limit_w} W."
+        )
+    return nearest
 
 
 def _warn(message: str) -> None:

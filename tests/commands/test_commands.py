@@ -78,6 +78,10 @@ def test_without_a_driver_the_command_runs_and_energy_is_null(standin, cli, monk
         ("measure ./script", 9),
         ("run true", 125),
         ("run --clock fast true", 125),
+        ("run --power-limit 0 true", 125),
+        ("run --power-limit 200 --target MIN_EDP true", 125),
+        ("run --clock 900 --lever clock true", 125),
+        ("run --target MIN_EDP --lever fan true", 125),
         ("run --clock 900 no-such-program", 127),
     ],
 )
@@ -178,3 +182,32 @@ def test_devices_tells_the_remedy_and_writes_nothing(standin, cli, monkeypatch):
     assert all(part in text for part in ["sudo", "210 to 1410 MHz", "lost", "no RAPL"])
     assert not any(gpu.writes for gpu in standin.gpus)
     assert not standin.state_folder.path.exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "limit_w", "warning"),
+    [
+        (["--power-limit", 200], 200, ""),
+        (["--power-limit", 20], 100, "below the board's least limit; the nearest is 100 W"),
+        (["--power-limit", 650], 400, "above the limit that was found; the nearest is 400 W"),
+        (["--power-limit", 120, "--clock", 1201], 120, "the nearest is 1200,1215 MHz"),
+    ],
+)
+def test_run_sets_the_nearest_limit_and_puts_the_earlier_one_back(
+    standin, cli, flags, limit_w, warning
+):
+    gpu = standin.gpus[0]
+    gpu.limit_w = 400
+    outcome = cli("run", *flags, "--device", 0, "--", "sleep", "0.2")
+    assert warning in outcome.stderr
+    assert f"{limit_w} W; ran at" in outcome.stderr
+    assert "throttled" not in outcome.stderr
+    assert "NOT" not in outcome.stderr
+    assert (gpu.limit_w, gpu.pinned) == (400, False)
+
+
+def test_verify_compares_a_limit_with_the_one_found(standin, cli):
+    words = "--power-limit", 150, "--device", 0, "--pairs", 2, "--json", "sleep", "0.25"
+    found = cli("verify", *words).json
+    assert found["applied"]
+    assert found["energy_j"]["ratio"] == pytest.approx(0.5, rel=LOOSELY)

@@ -155,3 +155,13 @@ def test_a_launcher_that_may_use_other_nodes_is_named(monkeypatch, command, node
     for name in ("SLURM_JOB_NUM_NODES", "SLURMD_NODENAME"):
         monkeypatch.setenv(name, nodes) if nodes else monkeypatch.delenv(name, raising=False)
     assert bool(other_nodes_note(command.split())) == spreads
+
+
+def test_run_passes_its_lever_on_to_the_program(standin, cli):
+    gpu = standin.gpus[0]
+    gpu.follow(MEMORY)
+    program = sys.executable, "-c", PROGRAM, 600, "tune"
+    flags = *CAPPED, "--lever", "power-limit", "--device", 0, "--json"
+    (tuning,) = json.loads(cli("run", *flags, "--", *program).stdout)["tuning"]
+    assert tuning["lever"] == "power-limit"
+    assert ({write.call for write in gpu.writes}, gpu.limit_w) == ({"set_limit"}, 700)

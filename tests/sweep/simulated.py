@@ -5,7 +5,7 @@ import time
 from synergy_ml.base.progress import no_progress
 from synergy_ml.devices.discovery import find_gpu
 from synergy_ml.sweep.rigs import gpu_facts
-from synergy_ml.sweep.session import Session, SweepOptions
+from synergy_ml.sweep.session import Session, SweepOptions, limited_settings
 from synergy_ml.sweep.workloads import Workload
 
 WINDOW_S = 0.03
@@ -29,6 +29,8 @@ class SimulatedKernel:
         if self.on_launch:
             self.on_launch()
         core_mhz = min(self.gpu.locked_core_mhz or 1410, self.gpu.cap_mhz or 1410)
+        if self.gpu.limit_w < 300:
+            core_mhz = find_gpu(0).status().core_mhz
         duration_s = repeats * max(self.cycles / core_mhz / 1e6, self.memory_s)
         self.free_s = max(self.free_s, time.monotonic()) + duration_s
         return Batch(duration_s, self.free_s)
@@ -41,7 +43,9 @@ def two_kernels(gpu):
 def open_session(path, kernels, device=0, **options):
     device = find_gpu(device)
     options = SweepOptions(window_s=WINDOW_S, **options)
-    session = Session(path, gpu_facts(device), device.clocks(), kernels, options)
+    session = Session(
+        path, gpu_facts(device), device.clocks(), kernels, options, limited_settings(device)
+    )
     return session, device
 
 

@@ -202,3 +202,23 @@ def test_a_users_mistakes_are_named(saxpy, options, message):
     kernel, *buffers = saxpy
     with pytest.raises(InputError, match=message):
         sweep_kernel(kernel, 4, 256, (*buffers, np.float32(2)), **options)
+
+
+@pytest.mark.parametrize(
+    ("cores_mhz", "flags", "settings"),
+    [
+        ([""], [], [(0, 100), (0, 150), (0, 200), (0, 250)]),
+        ([""], ["--power-limit", 150], [(0, 150), (0, 250)]),
+        ([600, 900], [], [(600, 250), (900, 250)]),
+        ([600, 900], ["--limits", 1, "--clock", 600], [(600, 250), (900, 100), (900, 250)]),
+    ],
+)
+def test_a_table_of_limits_is_replayed(cli, tmp_path, path, cores_mhz, flags, settings):
+    rows = [f"k,{mhz},{watts},1,{watts}\n" for mhz in cores_mhz for watts in range(100, 251, 50)]
+    recorded = tmp_path / "limits.csv"
+    recorded.write_text("kernel,core_mhz,power_limit_w,time_s,energy_j\n" + "".join(rows))
+    assert replay(cli, recorded, path, *flags).status == 0
+    assert replay(cli, recorded, path, *flags, "--json").json["rows_added"] == 0
+    assert [(s.core_mhz, s.power_limit_w) for s in read_sweeps(path).settings] == settings
+    ran = cli("run", "--power-limit", 150, "--json", "--device", f"replay:{recorded}", "true")
+    assert ran.json["clocks"][0]["applied"]

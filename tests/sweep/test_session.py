@@ -273,3 +273,22 @@ def test_a_point_in_which_the_device_ran_out_of_work_is_measured_again(gpu):
         point = measure_point(SimulatedKernel(gpu, 1e5, on_launch=stall_once), meter, 0.2)
     assert stall_at_s == math.inf
     assert point.energy_j / point.time_s == pytest.approx(300, rel=0.12)
+
+
+def test_limits_are_swept_below_the_one_found_and_their_throttling_is_intended(gpu, path):
+    gpu.limit_w = 400
+    with pytest.warns(SynergyWarning, match="50 W is not among.*nearest is 100 W"):
+        run_sweep(path, two_kernels(gpu), limit_count=2, limits_w=[50])
+    compute, _ = read_sweeps(path).kernels
+    assert compute.settings == [Setting(0, 1215, 100), Setting(0, 1215, 250), Setting(1410, 1215)]
+    assert compute.time_s == pytest.approx(141e3 / compute.achieved_core_mhz / 1e6, rel=1e-5)
+    assert compute.achieved_core_mhz[0] < compute.achieved_core_mhz[1] < 1410
+    assert not compute.throttled.any()
+    assert ({write.call for write in gpu.writes}, gpu.limit_w) == ({"set_limit"}, 400)
+    assert not open_session(path, two_kernels(gpu), limit_count=2)[0].pending()
+
+
+def test_limits_of_a_gpu_that_has_none_are_refused(gpu, path):
+    gpu.fail(nvml.NOT_SUPPORTED, "power_limit")
+    with pytest.raises(InputError, match="no power limit"):
+        run_sweep(path, two_kernels(gpu), limit_count=2)
