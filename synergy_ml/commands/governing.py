@@ -74,7 +74,7 @@ def whole_run(reports: Sequence[Report], whole: Energy) -> Tuning:
         if report.start_unix_s + report.time_s / 2 > until_s:
             parts.append(report)
             until_s = report.start_unix_s + report.time_s
-    longest = max(parts, key=lambda each: each.time_s)
+    longest = max(parts, key=lambda each: (bool(each.tuning.untouched_mhz), each.time_s))
     spans = [(each.tuning, each.time_s, each.device.energy_j) for each in parts]
     return replace(
         longest.tuning,
