@@ -1,5 +1,6 @@
 """Recorded sweeps as loads of the stand-in GPU, on the kinds of board that it can be."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -27,15 +28,23 @@ BOARDS = {
     "H200 at its power cap": ("h200-amber.csv", Board("NVIDIA H200", 345, 1980, 15, 1980, 1980)),
 }
 
+_BOARD_LIMITS_W = {
+    "v100-pcie-kernels.csv": 250,
+    "a100-apps.csv": 400,
+    "rtx8000-kernels.csv": 260,
+    "a100-stages.csv": 400,
+    "h200-amber.csv": 700,
+}
+GRIDS = ("a100-pcie80-grid.csv", "rtxpro6000-grid.csv")
 # Training jobs that were recorded by power limit.
 LIMITED_BOARDS = {
     "V100 jobs": (
         "v100-pcie-limits.csv",
-        Board("Tesla V100-PCIE-32GB", 135, 1380, 15, 1230, 1380, limit_w=250, has_gpm=False),
+        Board("Tesla V100-PCIE-32GB", 135, 1380, 15, 1230, 1380, has_gpm=False),
     ),
     "A40 jobs": (
         "a40-limits.csv",
-        Board("NVIDIA A40", 210, 1740, 15, 1740, 1740, limit_w=300, has_gpm=False),
+        Board("NVIDIA A40", 210, 1740, 15, 1740, 1740, has_gpm=False),
     ),
 }
 
@@ -65,17 +74,50 @@ def cases(data, *, smooth=True):
             yield kind, replace(board, limit_w=limit_w), load
 
 
-def limited_cases(data):
-    """The jobs that draw more than the least limit, and whose time and power are monotonic.
+def cases_with_limits(data):
+    """The same, on boards whose limits reach from the load's untouched power to its lowest."""
+    for kind, board, load in cases(data):
+        top_w, least_w = load.at(board.untouched_mhz(load))[1], load.power_w.min()
+        limit_w = min(board.limit_w, max(_BOARD_LIMITS_W[BOARDS[kind][0]], math.ceil(top_w)))
+        yield (
+            kind,
+            replace(board, limit_w=limit_w, least_limit_w=max(100, math.ceil(least_w))),
+            load,
+        )
 
-    No clocks were recorded. Each limit is given one that falls with the job's speed and, less
-    steeply, with its power. The job's peaks at that clock are the limit.
-    """
+
+def limited_cases(data):
+    """The jobs that draw more than the least limit, and whose time and power are monotonic."""
     for kind, (table, board) in LIMITED_BOARDS.items():
         for job in read_sweeps(data / table).kernels:
             limit_w, time_s, power_w = job.power_limit_w, job.time_s, job.energy_j / job.time_s
             is_monotonic = (np.diff(time_s) <= 0).all() and (np.diff(power_w) > 0).all()
             if is_monotonic and power_w[-1] > limit_w[0]:
-                mhz = board.boost_mhz * time_s[-1] / time_s * (power_w / power_w[-1]) ** 0.3
-                own = replace(board, least_limit_w=int(limit_w[0]), limit_w=int(limit_w[-1]))
-                yield kind, own, Load(mhz, time_s, power_w, 0.3, job.name, limit_w.astype(float))
+                yield kind, *_by_limit(board, job, np.ones(len(limit_w), dtype=bool))
+
+
+def grid_cases(path):
+    """Each program of a table of clocks by limits, with a board and a load for each lever."""
+    for program in read_sweeps(path).kernels:
+        mhz, limit_w = program.core_mhz, program.power_limit_w
+        top_mhz, at = int(mhz.max()), limit_w == limit_w.max()
+        board = Board(path.stem, 210, top_mhz, 15, top_mhz, top_mhz)
+        time_s, power_w = _monotonic(program, at)
+        by_clock = Load(mhz[at].astype(float), time_s, power_w, 0.3, program.name)
+        by_limit = _by_limit(board, program, mhz == top_mhz)
+        yield program, {"clock": (board, by_clock), "power-limit": by_limit}
+
+
+def _by_limit(board, sweep, at):
+    """No clocks were recorded. Each limit is given one that falls with the speed and, less
+    steeply, with the power. The load's peaks at that clock are the limit."""
+    limit_w, (time_s, power_w) = sweep.power_limit_w[at], _monotonic(sweep, at)
+    share = time_s[-1] / time_s * (power_w / power_w[-1]) ** 0.3 * (limit_w / limit_w[-1]) ** 0.02
+    load = Load(board.boost_mhz * share, time_s, power_w, 0.3, sweep.name, limit_w.astype(float))
+    return replace(board, least_limit_w=int(limit_w[0]), limit_w=int(limit_w[-1])), load
+
+
+def _monotonic(sweep, at):
+    """Time and power, where a lower setting is never faster and never draws more."""
+    time_s, power_w = sweep.time_s[at][::-1], (sweep.energy_j / sweep.time_s)[at][::-1]
+    return np.maximum.accumulate(time_s)[::-1], np.minimum.accumulate(power_w)[::-1]

@@ -242,6 +242,12 @@ int nvmlDeviceGetPowerManagementLimitConstraints(Gpu *gpu, unsigned *least, unsi
     return nvmlDeviceGetPowerManagementDefaultLimit(gpu, greatest);
 }
 
+int nvmlDeviceGetPersistenceMode(Gpu *gpu, unsigned *enabled) {
+    CHECK(gpu, ANY);
+    *enabled = 1;
+    return OK;
+}
+
 int nvmlDeviceGetTemperature(Gpu *gpu, unsigned sensor, unsigned *celsius) {
     CHECK(gpu, ANY);
     *celsius = gpu->temperature_c;

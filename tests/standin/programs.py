@@ -74,10 +74,13 @@ WAYS = {"tune": _through_tune, "phases": _through_phases, "counters": _through_c
 def run(
     steps, *, way="tune", seconds=60, target="MIN_ENERGY", max_slowdown=0.05, lever=None, **machine
 ):
-    """`steps(number, elapsed_s)` gives each step's load and untouched time, before noise."""
+    """`steps(number, elapsed_s)` gives each step's load and untouched time, before noise.
+
+    `way` is one of `WAYS`, or a function like theirs.
+    """
     noise, chance = machine.get("noise", 0.01), random.Random(machine.get("seed", 0))
     with virtual_machine(**machine) as virtual:
-        with WAYS[way](virtual, target=target, max_slowdown=max_slowdown, lever=lever) as (
+        with WAYS.get(way, way)(virtual, target=target, max_slowdown=max_slowdown, lever=lever) as (
             step,
             source,
         ):
