@@ -18,6 +18,9 @@ from synergy_ml.cli._site_options import (
 from synergy_ml.cli._wrapping import DevicesOption, SlowdownOption, TargetOption, target_options
 
 _LOOPBACK = "127.0.0.1"
+_ADDRESS = re.compile(
+    r"(?:\[([0-9a-fA-F:]{2,39})\]:|((?:[\w-]{1,63}\.){0,8}[\w-]{0,63}):)?([0-9]{1,5})", re.ASCII
+)
 
 
 def command(
@@ -58,7 +61,7 @@ def command(
 
 
 def _address(text: str) -> tuple[str, int]:
-    match = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]:|([\w.-]*):)?([0-9]{1,5})", text, re.ASCII)
+    match = _ADDRESS.fullmatch(text)
     if not match or int(match[3]) > 65535:
         raise InputError(f"--listen {text!r} is not an address. Write HOST:PORT: {_LOOPBACK}:9877.")
     return match[1] or match[2] or _LOOPBACK, int(match[3])

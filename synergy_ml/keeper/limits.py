@@ -76,8 +76,9 @@ class Limits:
         return self.lever != "power-limit" and (setting == default or (memory_fits and core_fits))
 
     def narrow(self, table: ClockTable) -> ClockTable:
-        default = table.default
-        allowed = tuple(s for s in table.settings if s == default or self.allows(s, default))
+        if self.lever == "power-limit":  # no clock is nearer than another; each is refused
+            return replace(table, site_rule=self.rule)
+        allowed = tuple(each for each in table.settings if self.allows(each, table.default))
         if allowed == table.settings:
             return table
         return replace(table, settings=allowed, site_rule=self.rule, before_rule=table)

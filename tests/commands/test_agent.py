@@ -69,6 +69,7 @@ def test_a_rank_of_a_job_that_spans_nodes_is_taken_to_follow_the_clock():
     [
         (["--listen", "localhost"], "HOST:PORT"),
         (["--listen", "127.0.0.1:65536"], "HOST:PORT"),
+        (["--listen", "a..b:1"], "HOST:PORT"),
         (["--group", "no such group"], "groupadd"),
         (["--max-slowdown", "5%"], "needs a --target"),
         (["--target", "FAST"], "MIN_ENERGY"),

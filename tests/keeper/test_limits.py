@@ -44,6 +44,17 @@ def test_an_adjustment_gives_its_real_cause(standin, service, asked, cause, near
     assert adjustment.endswith(f" MHz is {cause}; the nearest is {nearest} MHz.")
 
 
+@pytest.mark.parametrize(("asked_w", "nearest_w"), [(150, 200), (340, 300), (360, 400), (500, 400)])
+def test_a_power_limit_goes_to_the_nearest_that_the_site_allows(
+    standin, service, asked_w, nearest_w
+):
+    Limits(power_w=(200, 300), lever="power-limit").publish(service)
+    standin.gpus[0].limit_w = 400
+    actuator = actuator_for(find_gpu(0))
+    assert actuator.lock_refusal == "this site allows no clock"
+    assert actuator.power_limits.adjustment(asked_w).endswith(f"the nearest is {nearest_w} W.")
+
+
 def test_limits_of_version_1_are_read(service):
     service.limits.write_text(LIMITS_VERSION_1)
     assert site_limits() == replace(LIMITS, lever="clock")
