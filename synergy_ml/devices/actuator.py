@@ -224,15 +224,26 @@ class KeeperActuator(Actuator):
         return super().held(status)
 
     def release(self) -> None:
-        self.setting = None
+        setting, self.setting = self.setting, None
         try:
             failures = self._keeper.close()
+            if setting and self._keeper.has_lost_service and self._still_shows(setting):
+                failures.setdefault(self.device.id, "the node's keeper has lost its journal")
         except DeviceError as error:
             failures = {self.device.id: str(error)}
         for device_id, cause in failures.items():
             message = f"The settings of {device_id} were not restored: {cause}."
             remedy = "A running keeper keeps trying; `synergy-ml restore` tries at once."
             warnings.warn(f"{message} {remedy}", SynergyWarning, stacklevel=2)
+
+    def _still_shows(self, setting: Setting) -> bool:
+        """A service takes no user's word for what was found, so it may not have put that back."""
+        if (journal := readable_journal()) and journal.of(self.device.id):
+            return False
+        limit_w, allowed = setting.power_limit_w, self.power_limits
+        is_lowered = allowed and 0 < limit_w < allowed.found_w
+        is_same = read(self._controls, POWER_LIMIT) == (limit_w * self._controls.units_per_watt,)
+        return bool((is_lowered and is_same) or self._controls.seen_lock())
 
     def _write(self, setting: Setting | None, waits: bool) -> tuple[float, float]:
         device = self.device

@@ -52,7 +52,10 @@ class KeeperClient:
         self._entries: dict[str, list[Message]] = {}
         self._claims: list[str] = []
         self._watcher: threading.Thread | None = None
-        self._disconnect()
+        self.has_lost_service = False  # while it held a setting
+        if self._connection:
+            self._connection.close()
+            self._connection = None
 
     def set(
         self,
@@ -107,7 +110,9 @@ class KeeperClient:
             restored: dict[str, str | None] = {}
             try:
                 self._wishes.clear()
-                if self._has_asked_to_set and not self._has_ended_cleanly():
+                if self._has_asked_to_set and self._has_ended_cleanly():
+                    self.has_lost_service = True
+                elif self._has_asked_to_set:
                     self._ask({"op": "release"})
                     # What a release could not restore, or a dead keeper left, is still journalled.
                     for pause_s in _PAUSES_S:
@@ -152,6 +157,7 @@ class KeeperClient:
     def _resume(self, connection: socket.socket) -> None:
         """A private keeper sets it all again. A service, which an administrator may have stopped
         on purpose, waits for the next request; the actuator sees that its setting does not hold."""
+        self.has_lost_service |= self._folder.is_service and bool(self._entries)
         for device_id in self._claims:
             self._exchange(connection, {"op": "claim", "device": device_id})
         for device_id in list(self._entries):
@@ -215,6 +221,8 @@ class KeeperClient:
     def _disconnect(self) -> None:
         self._shown = {None}
         if self._connection:
+            with suppress(OSError):  # or it would stay open while the watcher waits on it
+                self._connection.shutdown(socket.SHUT_RDWR)
             self._connection.close()
             self._connection = None
 

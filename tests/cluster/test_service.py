@@ -2,7 +2,9 @@
 
 import json
 import os
+import shutil
 import signal
+import subprocess
 from contextlib import closing
 from itertools import pairwise
 
@@ -87,6 +89,20 @@ def test_a_stopped_keeper_restores_and_a_client_waits_for_the_next(node):
     assert not node.pinned
     node.start(*node.site.synergy, "slurm", "keeper")
     assert client.set(node.gpus[0], 900) == "applied"
+
+
+@pytest.mark.parametrize(
+    ("number", "setting"), [(signal.SIGKILL, "--power-limit=200"), (signal.SIGTERM, "--clock=900")]
+)
+def test_a_user_is_told_if_the_service_is_lost_with_a_setting_on(node, number, setting):
+    node.grant(node.gpus)
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    words = "run", setting, "--device", "0", "--", "sh", "-c", "echo; read line"
+    run = node.start(*node.site.synergy, *words, user=USER, **pipes)
+    run.stdout.readline()
+    stop(node.keeper, number)
+    shutil.rmtree(node.state.path)
+    assert ("were not restored" in run.communicate("\n")[1]) == (number == signal.SIGKILL)
 
 
 def test_slow_flooding_and_malformed_clients_are_dropped_while_others_go_on(node):
