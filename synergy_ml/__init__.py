@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from synergy_ml.modeling.catalog import list_models, load_model
     from synergy_ml.modeling.evaluation import evaluate
     from synergy_ml.modeling.model import Model
-    from synergy_ml.modeling.prediction import predict
     from synergy_ml.modeling.training import train
+    from synergy_ml.report.prediction_results import predict
     from synergy_ml.scheduling.designs.exploration import explore
     from synergy_ml.scheduling.ranges.kernel import SplitKernel
     from synergy_ml.scheduling.streams.stream import TaskStream
@@ -87,7 +87,7 @@ _HOMES = {
     "load_model": "modeling.catalog",
     "measure": "commands.measurement",
     "own_gpu": "commands.ranks",
-    "predict": "modeling.prediction",
+    "predict": "report.prediction_results",
     "schedule": "scheduling.tasks.policies",
     "sweep_kernel": "sweep.own_kernel",
     "target": "sources.requests",

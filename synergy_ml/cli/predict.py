@@ -84,9 +84,10 @@ def command(
 
             plots.draw(plots.prediction_pictures(found, loaded), plot)
         if html:
-            from synergy_ml.report import pages
+            from synergy_ml.report import pages, program
 
-            write_atomically(html, pages.prediction_page(found, loaded, cap, progress))
+            whole = program.Program(found, loaded.grid, cap, plan)
+            write_atomically(html, pages.prediction_page(whole, loaded, progress))
     notes = predictions.prediction_notes(found, loaded, cap)
     single = None
     if with_gpu_freq:

@@ -68,10 +68,7 @@ def predict(
     clocks: Clock | list[Clock] | None = None,
     **source_options: Any,
 ) -> list[Prediction]:
-    """Choose clocks for the kernels in source files. Other options go to `extract_features`.
-
-    Each of `clocks`, such as 1500 or (1500, 2619), adds a choice whose target is "clock".
-    """
+    """`synergy_ml.predict` describes the options, and adds the display."""
     from synergy_ml.analysis.extract import extract_features
 
     wanted, loaded = parse_targets(targets), load_model(model)

@@ -17,6 +17,9 @@ table { border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { padding: .25rem .8rem; white-space: nowrap }
 th { border-bottom: 2px solid #444 } td { border-bottom: 1px solid #e3e3e3 }
 td:first-child { white-space: normal; overflow-wrap: anywhere; min-width: 12rem }
+.answer { font-size: 1.25rem; font-weight: 600 }
+pre { background: #f3f3f3; padding: .6rem .8rem; white-space: pre-wrap; overflow-wrap: anywhere }
+h3 { font-size: 1.05rem; margin: 2rem 0 0 } li { margin: .25rem 0 }
 a { color: #005a8f }
 .note { color: #555; margin: .2rem 0 }
 .warning { background: #fff4e0; border-left: 4px solid #d55e00; padding: .4rem .8rem }
@@ -29,8 +32,12 @@ def text(words: str) -> str:
 
 
 def paragraphs(texts: Iterable[str], style: str = "") -> str:
-    """`style` is "note" or "warning"."""
+    """`style` is "answer", "note" or "warning"."""
     return "".join(f'<p class="{style}">{text(each)}</p>' for each in texts)
+
+
+def command(words: str) -> str:
+    return f"<pre>{text(words)}</pre>"
 
 
 def table(sheet: Sheet, anchors: Mapping[str, str] | None = None) -> str:

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -42,6 +42,25 @@ class Picture:
     probed: Sequence[Setting] = ()
 
 
+class Limits(NamedTuple):
+    """Of the axes, in percent."""
+
+    change: tuple[float, float]
+    front_time: tuple[float, float]
+    front_energy: tuple[float, float]
+
+
+def shared_limits(pictures: Sequence[Picture]) -> Limits:
+    """So that the pictures can be compared by eye."""
+    curves = [curve for each in pictures for curve in (each.curve, each.truth) if curve]
+    bands = [band for curve in curves for band in (curve.time, curve.energy)]
+    lowest = _percent(np.concatenate([band.low for band in bands])).min()
+    highest = _percent(np.concatenate([band.expected for band in bands])).max()
+    points = np.hstack([_near_front(each) for each in pictures])
+    time, energy = ((each.min() - 2, each.max() + 2) for each in points)
+    return Limits((lowest - 4, min(highest + 4, _HIGHEST_CHANGE)), time, energy)
+
+
 def prediction_pictures(predictions: Sequence[Prediction], model: Model) -> list[Picture]:
     return [
         Picture(label, _caption(each.reason, each.basis, model), each.curve, each.choices)
@@ -68,11 +87,14 @@ def _caption(reason: str, basis: str, model: Model) -> str:
     return f"{reason}; predicted ({basis}) by the {estimated}model {model.name}"
 
 
-def draw(pictures: Sequence[Picture], path: StrPath | None = None) -> "Figure":
+def draw(
+    pictures: Sequence[Picture], path: StrPath | None = None, limits: Limits | None = None
+) -> "Figure":
     if len(pictures) > _MOST_KERNELS:
         message = f"The plot shows the first {_MOST_KERNELS} kernels. --html shows more."
         warnings.warn(message, SynergyWarning, stacklevel=3)
     shown = pictures[:_MOST_KERNELS]
+    limits = limits or shared_limits(shown)
     with drawing(path, (11, 3.7 * len(shown))) as figure:
         rows = figure.subfigures(len(shown), 1, squeeze=False)[:, 0]
         for row, picture in zip(rows, shown, strict=True):
@@ -81,6 +103,8 @@ def draw(pictures: Sequence[Picture], path: StrPath | None = None) -> "Figure":
             over_clock, front = row.subplots(1, 2, width_ratios=[3, 2])
             _draw_over_clock(over_clock, picture)
             _draw_front(front, picture)
+            over_clock.set_ylim(limits.change)
+            front.set(xlim=limits.front_time, ylim=limits.front_energy)
     return figure
 
 
@@ -133,22 +157,25 @@ def _draw_over_clock(axes: "Axes", picture: Picture) -> None:
         axes.axvline(place, color="0.75", linewidth=0.7, zorder=0)
         axes.plot(place, 100 * (choice.energy_ratio - 1), marker, color="black", fillstyle="none")
     axes.axhline(0, color="0.6", linewidth=0.7, zorder=0)
-    lowest = _percent(np.minimum(curve.time.low, curve.energy.low)).min()
-    axes.set_ylim(lowest - 4, min(axes.get_ylim()[1], _HIGHEST_CHANGE))
     lever = "power limit (W" if by_limit else "core clock (MHz"
     axes.set_xlabel(f"{lever}; the default is at {ours[grid.default_index]:.0f})")
     axes.set_ylabel("change against the default (%)")
     axes.legend(ncols=2, fontsize=8, loc="upper right")
 
 
+def _near_front(picture: Picture) -> Floats:
+    """The changes in time and in energy on the Pareto front, at the default and at the choices."""
+    curve = picture.curve
+    front = np.array([curve.time.expected, curve.energy.expected])[:, curve.pareto_front()]
+    others = [(1.0, 1.0), *((each.time_ratio, each.energy_ratio) for each in picture.choices)]
+    return _percent(np.hstack([front, np.transpose(others)]))
+
+
 def _draw_front(axes: "Axes", picture: Picture) -> None:
     curve = picture.curve
     time, energy = _percent(curve.time.expected), _percent(curve.energy.expected)
     front = curve.pareto_front()
-    near = (time <= 1.3 * max(time[front].max(), 0) + 8) & (
-        energy <= max(energy[front].max(), 0) + 15
-    )
-    axes.plot(time[near], energy[near], ".", color="0.75", markersize=4)
+    axes.plot(time, energy, ".", color="0.75", markersize=4)
     axes.plot(time[front], energy[front], ".-", color=_FRONT, markersize=4, label="Pareto front")
     axes.plot(0, 0, "+", color="black", markersize=10, label="default")
     for marker, choice in _marked(picture):

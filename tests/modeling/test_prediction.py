@@ -133,7 +133,7 @@ def test_a_projects_report_and_plot_show_every_kernel(cli, source, tmp_path):
     html = page.read_text()
     assert html.count("<img") == 2
     assert "ESTIMATED" in html
-    assert {link[:5] for link in re.findall(r'(?:src|href)="([^"]*)', html)} == {"data:", "#kern"}
+    assert {link[:5] for link in re.findall(r'(?:src|href)="([^"]*)', html)} == {"data:"}
 
 
 def test_kernel_names_stay_text(cli, model_file, tmp_path):
