@@ -328,5 +328,5 @@ class Learner:
         self._short_epochs = self._short_epochs + 1 if is_short else 0
         if self._short_epochs >= 3 and self._sample_s < _LONGEST_SAMPLE_S:
             self._sample_s, self._short_epochs = max(2 * self._sample_s, 0.75), 1
-            self.time.forget_scatter()
-            self.power.forget_scatter()
+            self.time.expect_cycle()
+            self.power.expect_cycle()

@@ -15,6 +15,7 @@ BySetting = Mapping[Setting | None, float]
 AtKnots = Callable[[BySetting], Floats]
 
 _SURPRISING = 4.5  # standard deviations
+_SCATTER_IN_CYCLE = 3.0
 
 
 def add_to(totals: dict[Setting | None, float], shares: BySetting, amount: float) -> None:
@@ -73,7 +74,7 @@ class Series:
         most_drop: Callable[[Setting], float],
     ) -> None:
         self._quantity, self._at_knots, self._most_drop = quantity, at_knots, most_drop
-        self._scatter = Scatter()
+        self._scatter, self._scatter_factor = Scatter(), 1.0
         self.sees_stalls = True  # not where samples lag, or the moment of a switch is vague
         self.stalls: deque[float] = deque(maxlen=9)  # what the latest switches added
         self.restart(expected, Sample())
@@ -103,8 +104,9 @@ class Series:
             self.worst += stall + self._excess_at(self._quantity.slopes[1], sample.spent)
         return self.suspect != earlier and self.suspect * earlier > 0
 
-    def forget_scatter(self) -> None:
-        self._scatter = Scatter()
+    def expect_cycle(self) -> None:
+        """Samples beat against a cycle, so neighbours agree better than samples at large do."""
+        self._scatter, self._scatter_factor = Scatter(), _SCATTER_IN_CYCLE
 
     def write_off(self, sample: Sample) -> None:
         """Count what it has spent so far as unmeasured."""
@@ -135,7 +137,7 @@ class Series:
             self._scatter.add(value, sample.units, next(iter(sample.observed_s)))
         switching = min(sample.switching_s / seconds, 1.0)
         mixing = shares @ KNOTS**2 - (shares @ KNOTS) ** 2  # logarithms do not quite average
-        scatter = self._scatter.variance(sample.units)
+        scatter = self._scatter_factor * self._scatter.variance(sample.units)
         variance = scatter + switching**2 + mixing**2
         miss, spread = self.response.miss(shares, value, variance)
         if abs(miss) > max(_SURPRISING * spread, self._quantity.least_change):
