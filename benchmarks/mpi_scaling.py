@@ -1,75 +1,105 @@
-"""The mini-application on 1, 2 and 4 MPI ranks, in weak scaling, with replayed energies.
+"""A program of two phases on 1, 2 and 4 ranks, in weak scaling. Every figure is simulated.
 
     python -m benchmarks.mpi_scaling DATA
 
-The ranks run real kernels on PoCL, and choose, agree on and switch the clocks of a replayed V100.
-A CPU's times do not follow those clocks, so each entry of a phase is then charged what a recorded
-kernel took at the clock that the entry ran at, scaled to one second at the default clock.
+Each rank has a real MpiQueue and a stand-in V100, in virtual time. Its phases follow the recorded
+sweeps of the kernels with the most and the least memory traffic, and end with the slowest rank.
 """
 
-import json
 import os
-import subprocess
-import sys
-import tempfile
-from collections import defaultdict
-from pathlib import Path
+import random
+from statistics import fmean
+from unittest.mock import patch
 
-from benchmarks.public_sweeps import DEVICES, parser
-from synergy_ml.core.settings import Setting
+import numpy as np
+from greenlet import getcurrent, greenlet
+
+import synergy_ml as sy
+from benchmarks.public_sweeps import parser
+from benchmarks.recorded_loads import BOARDS, recorded_loads
 from synergy_ml.report.terminal import print_table
-from synergy_ml.tables.sweep_reader import read_sweeps
+from tests.standin.virtual import virtual_machine
 
-DEVICE = DEVICES["v100-pcie"]
-EXAMPLE = Path(__file__).parents[1] / "examples" / "mini_app_mpi.py"
-STEPS = 10
-
-
-def run(table, ranks, target):
-    with tempfile.TemporaryDirectory() as folder:  # so that no run learns from another
-        variables = {"SYNERGY_DATA_DIR": folder, "SYNERGY_CACHE_DIR": folder}
-        variables["POCL_DEVICES"] = " ".join(["basic"] * ranks)
-        report = Path(folder, "job.json")
-        flags = ["--runtime=opencl", f"--device=replay:{table}", f"--model={DEVICE.card.name}"]
-        flags += [f"--steps={STEPS}", "--sweeps=1000", "--reactions=1", f"--report={report}"]
-        flags += [f"--target={target}"] if target else []
-        launch = [Path(sys.executable).with_name("mpiexec"), "-n", str(ranks), sys.executable]
-        options = {"env": os.environ | variables, "stdout": subprocess.DEVNULL, "check": True}
-        subprocess.run([*launch, EXAMPLE, *flags], **options)
-        return json.loads(report.read_text())
+TABLE, BOARD = BOARDS["V100"]
+STEPS, PHASE_S, SEEDS = 40, 1.0, 3
+REQUESTS = {
+    "ES_50": {"target": "ES_50"},
+    "PL_50": {"target": "PL_50"},
+    "MIN_ENERGY within 5%": {"target": "MIN_ENERGY", "max_slowdown": 0.05},
+}
 
 
-def replayed(job, kernels):
-    """A phase ends with its slowest rank."""
-    times_s, energy_j = defaultdict(float), 0.0
-    for phase in (phase for rank in job["ranks"] for phase in rank["queues"][0]["phases"]):
-        kernel, time_s = kernels[phase["name"]], 0.0
-        unit_s = kernel.time_s[kernel.index_of(DEVICE.default)]
-        for clock in phase["clocks"]:
-            row = kernel.index_of(Setting(clock["core_mhz"], clock["mem_mhz"]))
-            time_s += clock["launches"] * kernel.time_s[row] / unit_s
-            energy_j += clock["launches"] * kernel.energy_j[row] / unit_s
-        times_s[phase["name"]] = max(times_s[phase["name"]], time_s)
-    return sum(times_s.values()), energy_j
+class Communicator:
+    """What MpiQueue uses of mpi4py's, for ranks that are tasks of the virtual machine."""
+
+    def __init__(self, machine):
+        self._machine, self._waiting = machine, {}
+
+    def Dup(self):  # noqa: N802
+        return self
+
+    def Allreduce(self, _, values, op=None):  # noqa: N802
+        machine, self._waiting[getcurrent()] = self._machine, values
+        if len(self._waiting) < len(machine.gpus):
+            return machine.pause(np.inf)
+        waiting, self._waiting = self._waiting, {}
+        greatest = np.max(list(waiting.values()), axis=0)
+        for task, own in waiting.items():
+            machine.due_s[task] = machine.now_s
+            for at, value in enumerate(greatest):
+                own[at] = value
+        return None
+
+
+def run(loads, ranks, seed, **options):
+    """The job's time and energy."""
+    launch = {"MPI_LOCALRANKID": "0", "PMI_RANK": "0", "PMI_SIZE": str(ranks)}
+    with (
+        virtual_machine(BOARD, gpus=ranks, seed=seed) as machine,
+        patch.dict(os.environ, launch),
+    ):
+        comm, main, ends = Communicator(machine), getcurrent(), []
+
+        def now():
+            return np.array([machine.now_s, sum(gpu.energy_j() for gpu in machine.gpus)])
+
+        def rank(number):
+            chance = random.Random(8 * seed + number)
+            with sy.MpiQueue(comm=comm, device=number, **options) as queue:
+                for name, load in STEPS * list(loads.items()):
+                    with queue.phase(name):
+                        work_s = PHASE_S * chance.lognormvariate(0, 0.01)
+                        machine.work(load, work_s, [machine.gpus[number]])
+                        comm.Allreduce(None, [0])
+                end = now()
+            ends.append(end)
+            if len(ends) == ranks:
+                machine.due_s[main] = machine.now_s
+            machine.pause(np.inf)
+
+        start = now()
+        for number in range(ranks):
+            machine.due_s[greenlet(lambda number=number: rank(number))] = machine.now_s
+        machine.pause(np.inf)
+        return ends[0] - start
 
 
 def main():
-    table = parser(__doc__, ptx=False).parse_args().data.absolute() / DEVICE.programs
-    by_traffic = sorted(read_sweeps(table).kernels, key=lambda kernel: kernel.dram_active[-1])
-    kernels = {"transport": by_traffic[-1], "chemistry": by_traffic[0]}
-    print("Replayed:", ", ".join(f"{phase} as {each.name}" for phase, each in kernels.items()))
+    table = parser(__doc__, ptx=False).parse_args().data / TABLE
+    by_traffic = sorted(recorded_loads(table), key=lambda load: load.dram_active)
+    loads = {"transport": by_traffic[-1], "chemistry": by_traffic[0]}
+    print("Simulated:", ", ".join(f"{phase} as {load.name}" for phase, load in loads.items()))
     rows = []
-    for ranks in (1, 2, 4):
-        for target in (None, "ES_50", "PL_50"):
-            job = run(table, ranks, target)
-            time_s, energy_j = replayed(job, kernels)
-            if not target:
-                default_s, default_j = time_s, energy_j
-            clocks = " / ".join(" ".join(map(str, phase["core_mhz"])) for phase in job["phases"])
-            changes = [f"{time_s / default_s - 1:+.1%}", f"{energy_j / default_j - 1:+.1%}"]
-            figures = [f"{time_s:.1f}", f"{energy_j:.0f}", *changes]
-            rows.append([str(ranks), target or "default", clocks, *figures])
-    print_table(["ranks", "target", "mostly at MHz", "time s", "energy J", "time", "energy"], rows)
+    for ranks, agree in ((1, True), (2, True), (4, True), (4, False)):
+        untouched = [run(loads, ranks, seed) for seed in range(SEEDS)]
+        rows.append([f"{ranks}{'' if agree else ', agree=False'}"])
+        for request in REQUESTS.values():
+            ratios = [
+                run(loads, ranks, seed, agree=agree, **request) / untouched[seed]
+                for seed in range(SEEDS)
+            ]
+            rows[-1].append(", ".join(f"{fmean(each) - 1:+.1%}" for each in np.transpose(ratios)))
+    print_table(["ranks", *(f"{name}: time, energy" for name in REQUESTS)], rows)
 
 
 if __name__ == "__main__":
