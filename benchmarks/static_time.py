@@ -14,7 +14,6 @@ from build_models import sparse_model
 from public_sweeps import SPARSE_DEVICES, all_kernels, parser
 from scipy.optimize import least_squares
 
-from synergy_ml.core.curves import Measurement
 from synergy_ml.core.targets import Target
 from synergy_ml.modeling.launch_time import COSTS_FILE, Costs, DeviceRates, demands
 from synergy_ml.modeling.model import describe
@@ -101,17 +100,20 @@ def write_costs(tables):
 def predictions(model, name, row):
     """For each kind of evidence: the slowdown at the row's clock, with its interval."""
     features, default = hopper.launches()[name].features, model.grid.default
-    evidence = {"source and sizes": [], "and its time": [Measurement(default, row.top_s)]}
+    evidence = {
+        "source and sizes": model.estimate(features),
+        "and its time": model.estimate_launch(features, row.top_s),
+    }
     if row.get("dram_active", np.nan) >= 0:
         active = row.dram_active * row.steady_s / row.top_s
-        evidence["and its time and DRAM activity"] = [Measurement(default, row.top_s, None, active)]
+        for label, given in (("and its DRAM activity", features), ("those two, no source", None)):
+            evidence[label] = model.estimate_launch(given, row.top_s, dram_active=active)
     mhz = default.core_mhz * row.capped_mhz / row.top_mhz
-    for label, runs in evidence.items():
-        estimate = model.estimate(features, runs)
+    for label, estimate in evidence.items():
         band = vars(estimate.curve.time)
         yield {key: np.interp(mhz, model.grid.core_mhz, band[key]) - 1 for key in band} | {
             "evidence": label,
-            "time_error": abs(np.log(estimate.time_s / row.top_s)),
+            "time_error": abs(np.log(evidence["source and sizes"].time_s / row.top_s)),
             "chosen_mhz": estimate.choose(Target("MIN_ENERGY"), CAP).core_mhz,
             "reason": estimate.reason,
         }
