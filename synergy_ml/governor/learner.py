@@ -69,6 +69,8 @@ class Learner:
         self.version = 0  # counts what it has learned
         self._retry, self._bursts = work.start, work.bursts
         self._sample_s, self._short_epochs = _SAMPLE_S, 0
+        self._steepness = 1.0
+        self._held_back: tuple[Setting, int] | None = None  # a limit, and too low a clock under it
         self._units_s: deque[float] = deque(maxlen=5)
         self._unfinished_s = self._usual_share = self._alone_s = self._metered_s = 0.0
         self._earlier_s = self._earlier_j = Excess()  # of earlier epochs
@@ -98,7 +100,7 @@ class Learner:
     def untouched(self) -> Untouched:
         if not self.epoch.untouched:
             core_mhz = self.seen.top_mhz or self._device.top_mhz or self.lever.highest_mhz
-            self.epoch.untouched = Untouched(core_mhz, self.power_w)
+            self.epoch.untouched = Untouched(core_mhz, self.power_w, self._steepness)
             self._expect(self.epoch.untouched)
         return self.epoch.untouched
 
@@ -209,9 +211,8 @@ class Learner:
             if epoch.untouched and self.seen.has_left(epoch.untouched.core_mhz, _OTHER_CLOCK):
                 self._begin_epoch()
                 return True
-            if self.lever.name == "power-limit" and not epoch.levels:
-                # What ran on from before the change may have fixed it, with no power known yet.
-                epoch.untouched, epoch.drops, epoch.knots = None, None, {None: at_knots(0.0)}
+            if isinstance(self.lever, PowerLimitLever) and not epoch.levels:
+                self._weigh_limits(self.lever)
             self.time.response.unproven = self.power.response.unproven = 0.0
             epoch.levels = self._levels
         return epoch.windows.is_due
@@ -257,10 +258,22 @@ class Learner:
 
     def _is_held_back_more(self, setting: Setting) -> bool:
         lever, untouched = self.lever, self.epoch.untouched
-        if not (isinstance(lever, PowerLimitLever) and untouched):
-            return False
         seen_mhz = self._device.lately_mhz(setting)
-        return len(seen_mhz) > 3 and lever.is_steeper(setting, untouched, seen_mhz[-2])
+        if not (isinstance(lever, PowerLimitLever) and untouched and len(seen_mhz) > 3):
+            return False
+        if lever.steepness(setting, untouched, seen_mhz[-2]) == untouched.steepness:
+            return False
+        self._held_back = setting, seen_mhz[-2]
+        return True
+
+    def _weigh_limits(self, lever: PowerLimitLever) -> None:
+        """After the first window, which shows the work's own power and clock."""
+        if self._held_back and (top_mhz := self.seen.top_mhz):
+            (setting, seen_mhz), self._held_back = self._held_back, None
+            untouched = Untouched(top_mhz, None, self._steepness)
+            self._steepness = lever.steepness(setting, untouched, seen_mhz)
+        epoch = self.epoch
+        epoch.untouched, epoch.drops, epoch.knots = None, None, {None: at_knots(0.0)}
 
     def _most_drop(self, setting: Setting) -> float:
         """Under a power limit, the clock that was seen says how far the device was held back."""

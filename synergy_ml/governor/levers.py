@@ -1,7 +1,7 @@
 """The settings that a governor may take, and how far each lowers the clock."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -28,6 +28,7 @@ class Untouched:
 
     core_mhz: float
     power_w: float | None = None
+    steepness: float = 1.0  # of the clock's fall under a power limit
 
 
 class Lever:
@@ -90,7 +91,7 @@ class PowerLimitLever(Lever):
 
     def __init__(self, clocks: ClockTable, allowed: PowerLimits) -> None:
         super().__init__(clocks)
-        self._found_w, self._steepness = allowed.found_w, 1.0
+        self._found_w = allowed.found_w
         limits_w = {allowed.nearest(round(watts)) for watts in self._ladder_w}
         lower = sorted(limits_w - {allowed.found_w}, reverse=True)
         self.found = Setting(0, self.default.mem_mhz, allowed.found_w)
@@ -106,25 +107,23 @@ class PowerLimitLever(Lever):
 
     def worst_drop(self, setting: Setting | None, untouched: Untouched) -> float:
         """The work may turn into one that draws all that the device allows."""
-        return self.drop(setting, Untouched(untouched.core_mhz))
+        return self.drop(setting, replace(untouched, power_w=None))
 
-    def is_steeper(self, setting: Setting, untouched: Untouched, seen_mhz: int) -> bool:
-        """Whether the clock fell further than was thought possible. All drops then grow.
-
-        That happens near a device's static power, which no clock lowers.
-        """
+    def steepness(self, setting: Setting, untouched: Untouched, seen_mhz: int) -> float:
+        """Greater than it was, if the clock under this limit fell further than was thought
+        possible. That happens near a device's static power, which no clock lowers."""
         worst, seen = self.worst_drop(setting, untouched), math.log(untouched.core_mhz / seen_mhz)
-        if seen < worst + _WAVERING or not worst or self._steepness == _STEEPEST:
-            return False
-        self._steepness = min(self._steepness * seen / worst, _STEEPEST)
-        return True
+        is_steeper = worst and seen > worst + _WAVERING
+        return min(untouched.steepness * (seen / worst if is_steeper else 1), _STEEPEST)
 
     def prior(self, untouched: Untouched) -> tuple[Floats, Floats]:
         limits_w = self._ladder_w
         demand = (untouched.power_w or self._found_w) / limits_w
         clipped = -np.log1p(demand**_SHARPNESS) / _SHARPNESS
         power = np.interp(KNOTS, self._expected_drop(limits_w, untouched), clipped - clipped[0])
-        return np.minimum(-power * _TIME_FOR_POWER * self._steepness, generic_time(KNOTS)), power
+        return np.minimum(
+            -power * _TIME_FOR_POWER * untouched.steepness, generic_time(KNOTS)
+        ), power
 
     @property
     def _ladder_w(self) -> Floats:
@@ -136,4 +135,4 @@ class PowerLimitLever(Lever):
             np.maximum(np.log(min(over_mean * mean_w, found_w) / limits_w), 0)
             for over_mean in (_PEAKS_OVER_MEAN, _BULK_OVER_MEAN)
         )
-        return np.asarray(self._steepness * (_DROP_FOR_PEAKS * peaks + _DROP_FOR_BULK * bulk))
+        return np.asarray(untouched.steepness * (_DROP_FOR_PEAKS * peaks + _DROP_FOR_BULK * bulk))

@@ -155,7 +155,10 @@ class Goals:
         self, model: "Model", features: KernelFeatures | None
     ) -> Callable[[Measurement | None], Curve]:
         grid = model.grid
-        own = np.flatnonzero(grid.mem_mhz == grid.default.mem_mhz)
+        default = grid.default
+        own = np.flatnonzero(
+            [replace(s, core_mhz=default.core_mhz) == default for s in grid.settings]
+        )
 
         def predict(run: Measurement | None) -> Curve:
             if not run:

@@ -61,6 +61,13 @@ def test_it_follows_work_that_draws_much_and_then_little():
     assert kept(done, LIGHT) > 0.8
 
 
+@pytest.mark.parametrize("at_s", [3, 5])
+def test_work_that_comes_to_sit_at_the_cap_is_still_governed(at_s):
+    hot = replace(MEMORY, power_w=1.4 * MEMORY.power_w)
+    done = run(situations.changing(LIGHT, hot, at_s), way="counters", seconds=30, **LIMITED)
+    assert kept(done, hot) > 0.8
+
+
 @pytest.mark.parametrize("factor", [1.03, 3])
 def test_slow_first_steps_are_not_the_baseline(factor):
     done = run(situations.warming_up(COMPUTE, factor), seconds=15, **LIMITED)
