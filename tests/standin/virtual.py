@@ -115,7 +115,10 @@ class _Driver(driver.Driver):
             self._machine.pause(1e-6 if self._turns + 1 == turns else 1e-3)
 
     def _stop(self):
-        del self._machine.due_s[self._task], self._machine.due_s[self.meter.task]
+        for task in (self._task, self.meter.task):
+            del self._machine.due_s[task]
+            task.parent = getcurrent()
+            task.throw()  # a greenlet that waits is never collected
         self.control.close()
 
 
