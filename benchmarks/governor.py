@@ -20,7 +20,7 @@ from benchmarks.public_sweeps import parser
 from benchmarks.recorded_loads import BOARDS, cases
 from synergy_ml.report.terminal import print_table
 from tests.standin import situations
-from tests.standin.programs import WAYS, run, steady
+from tests.standin.programs import WAYS, run, run_random, steady
 
 _CAP_HEADERS = [
     "under a 5% cap",
@@ -127,9 +127,7 @@ def _situation(name, board, compute, memory, way, seed):
 
 
 def _random(board, compute, memory, seed):
-    steps, seconds, words = situations.random_program(compute, memory, seed)
-    done = run(steps, seconds=seconds, way=list(WAYS)[seed % len(WAYS)], board=board, seed=seed)
-    return done, words
+    return run_random(compute, memory, seed, board=board)
 
 
 def cap(data):

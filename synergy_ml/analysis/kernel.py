@@ -82,12 +82,26 @@ def count_kernel(kernel: Function, names: Sequence[str], launch: Launch) -> Kern
 def _given_arguments(
     program: SymbolicKernel, positions: dict[str, int], launch: Launch
 ) -> dict[Expr, int]:
-    given = {}
+    given: dict[Expr, int] = {}
     for each in launch.arguments:
+        if isinstance(each.value, bytes):
+            given = _fields(program, positions[each.name], each.value) | given  # a number wins
+            continue
         variable = program.builder.variables.get(("argument", positions[each.name], each.offset))
         if variable is not None:
             given[variable] = _bits(each.name, each.value, program.arguments[variable])
     return given
+
+
+def _fields(program: SymbolicKernel, position: int, content: bytes) -> dict[Expr, int]:
+    """Those that the kernel reads. A pointer's own value would say nothing of its buffer."""
+    fields = {}
+    for variable, of_type in program.arguments.items():
+        (_, own, offset), size = variable.data, int(of_type[1:]) // 8
+        if own == position and offset + size <= len(content) and variable not in program.pointers:
+            is_signed = size == 8 or (size == 4 and of_type[0] != "f") or of_type[0] == "s"
+            fields[variable] = int.from_bytes(content[offset:][:size], "little", signed=is_signed)
+    return fields
 
 
 def _bits(name: str, value: Number, of_type: str) -> int:

@@ -14,7 +14,8 @@ Number = int | float
 Sizes = int | Sequence[int]
 # The same for all kernels, or by a kernel's name, with None for all the others.
 SizesByKernel = Sizes | Mapping[str | None, Sizes] | Mapping[str, Sizes]
-Arguments = Mapping[str | int, Number] | Mapping[str, Number] | Mapping[int, Number]
+Value = Number | bytes  # bytes are the whole argument as it was passed, be it a structure
+Arguments = Mapping[str | int, Value] | Mapping[str, Value] | Mapping[int, Value]
 KernelNames = str | Sequence[str]
 
 _MOST = {"block": 1 << 14, "grid": 1 << 48}
@@ -25,7 +26,7 @@ _ARGUMENT = re.compile(r"(?:(.+)\.)?([\w$]+)(?:\+(\d{1,6}))?")
 class Argument:
     name: str  # or position
     offset: int  # of a field in a structure, in bytes
-    value: Number
+    value: Value
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,9 @@ def argument_key(kernel: str | None, name: str) -> str:
     return name if kernel is None else f"{kernel}.{name}"
 
 
-def _number(name: str | int, value: object) -> Number:
+def _number(name: str | int, value: object) -> Value:
+    if isinstance(value, bytes):
+        return value
     if isinstance(value, SupportsIndex):
         return operator.index(value)
     if isinstance(value, SupportsFloat) and math.isfinite(value):

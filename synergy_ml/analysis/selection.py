@@ -30,6 +30,10 @@ def _precision(launch: Launch) -> tuple[bool, bool, int]:
     return bool(name), "<" in name or name.startswith("_Z"), name.partition("<")[0].count("::")
 
 
+def _field(position: int, argument: Argument) -> Hashable:
+    return position, None if isinstance(argument.value, bytes) else argument.offset
+
+
 def launch_of(launches: Iterable[Launch], positions: Mapping[str, int]) -> Launch:
     """One kernel's, from those that hold for it. The more exact name of a kernel wins.
 
@@ -38,7 +42,7 @@ def launch_of(launches: Iterable[Launch], positions: Mapping[str, int]) -> Launc
     chosen: dict[Hashable, tuple[Any, object, object]] = {}
     for launch in sorted(launches, key=_precision):
         given: list[tuple[Hashable, str, Any, object]] = [
-            ((positions[each.name], each.offset), f"argument {each.name}", each, each.value)
+            (_field(positions[each.name], each), f"argument {each.name}", each, each.value)
             for each in launch.arguments
             if each.name in positions
         ]

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from synergy_ml.commands.options import Options
     from synergy_ml.devices.results import Result
 
-_OWN_FAILURE = 125
+OWN_FAILURE = 125
 
 DevicesOption = Annotated[
     list[str] | None,
@@ -74,7 +74,7 @@ class _Wrapper(TyperCommand):
             return super().parse_args(ctx, args)
         except Exception as error:
             if getattr(error, "exit_code", None) == 2:  # a mistake in the flags
-                error.exit_code = _OWN_FAILURE  # type: ignore[attr-defined]
+                error.exit_code = OWN_FAILURE  # type: ignore[attr-defined]
             raise
 
 
@@ -90,7 +90,7 @@ def wrapping() -> Iterator[None]:
             yield
     except (SynergyError, OSError) as error:
         print_error(str(error))
-        raise typer.Exit(max(getattr(error, "exit_status", 0), _OWN_FAILURE)) from None
+        raise typer.Exit(max(getattr(error, "exit_status", 0), OWN_FAILURE)) from None
 
 
 def target_options(
@@ -155,7 +155,7 @@ def finish(
             job = _report_for_all(results, output, result.prices)
     except (SynergyError, OSError) as error:
         print_error(str(error))
-        status = status or _OWN_FAILURE
+        status = status or OWN_FAILURE
     with suppress(OSError):
         if as_json:
             print(RESULT_FORMAT.dumps(job or document, indent=2), end="", flush=True)

@@ -32,6 +32,10 @@ def command(
     grid: source.Grid = None,
     block: source.Block = None,
     arch: source.Arch = None,
+    profile: Annotated[
+        Path | None,
+        typer.Option(metavar="PROFILE.json", help="Take sizes and weights from `profile -o`."),
+    ] = None,
     plan: Annotated[
         Path | None,
         typer.Option("-o", "--output", metavar="PLAN", help="Write a plan, for the first target."),
@@ -72,6 +76,7 @@ def command(
             grid=source.parse_sizes("--grid", grid),
             block=source.parse_sizes("--block", block),
             arch=arch,
+            profile=profile,
             progress=progress,
         )
         # A folder's files are known only now.

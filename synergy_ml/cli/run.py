@@ -38,7 +38,9 @@ def command(
     lever: LeverOption = None,
     signal: Annotated[
         Signal,
-        typer.Option(help="What tells of progress under a target. By default, the best there is."),
+        typer.Option(
+            help="What tells of progress. By default, the best that costs next to nothing."
+        ),
     ] = "auto",
     clock: Annotated[
         str | None,
@@ -50,7 +52,7 @@ def command(
         typer.Option(
             "--plan",
             metavar="PLAN",
-            help="For the command's queues or synergy.h. Without them, its best single clock.",
+            help="Give each kernel its clock, or all their best single one.",
         ),
     ] = None,
     devices: DevicesOption = None,
@@ -75,7 +77,7 @@ def command(
             clock_mhz=None if clock is None else parse_clock(clock),
             power_limit_w=power_limit,
             plan=plan,
-            signal=signal if target else "auto",
+            signal=signal if target or plan else "auto",
             **target_options(target, max_slowdown, plan, lever),
             prices=parse_prices(price, carbon),
             stdout=2 if as_json else 1,

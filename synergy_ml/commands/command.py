@@ -54,7 +54,10 @@ def measure_command(command: Sequence[str], options: Options) -> tuple[int, Resu
     result = replace(result, refusal=next(filter(None, refusals), None), prices=options.prices)
     if options.target:
         result = _with_tuning(result, clocks)
-    return status, replace(result, notes=(*result.notes, *filter(None, [elsewhere])))
+    notices = [*clocks.notices.all]
+    notices += [each for report in clocks.governed for each in report.notices if options.target]
+    notes = [*dict.fromkeys(each.message for each in notices), *filter(None, [elsewhere])]
+    return status, replace(result, notes=(*result.notes, *notes))
 
 
 def _unexpected_settings(panel: Panel) -> list[str]:
@@ -70,8 +73,7 @@ def _with_tuning(result: Result, clocks: CommandClocks) -> Result:
     for device in result.devices:
         if own := [report for report in reports if report.device.id == device.id]:
             tuning.append(whole_run(own, device))
-    notes = [notice.message for report in clocks.governed for notice in report.notices]
-    return replace(result, tuning=tuple(tuning), notes=(*result.notes, *dict.fromkeys(notes)))
+    return replace(result, tuning=tuple(tuning))
 
 
 def _run(
@@ -82,6 +84,7 @@ def _run(
             options.wall_meter.spans.append((start_s, end_s))
 
     environment = {**os.environ, **clocks.environment, **options.prices.environment}
+    environment |= options.environment
     stdout, regions, trace = options.stdout, None, None
     with ExitStack() as stack:
         if options.regions:
@@ -93,7 +96,7 @@ def _run(
             stack.enter_context(_repeating(trace.catch_up, _TRACE_EVERY_S))
         for record in clocks.records:
             stack.enter_context(_repeating(record.sample, _CLOCK_EVERY_S))
-        if options.target:
+        if options.target or options.plan:
             stack.enter_context(_repeating(clocks.notices.say, _CLOCK_EVERY_S))
         start = panel.now()
         status = run_child(command, environment, stdout)

@@ -19,7 +19,8 @@ from synergy_ml.sources.channel import IGNORE_VARIABLE, PLAN_VARIABLE
 if TYPE_CHECKING:
     from synergy_ml.core.plans import Plan
     from synergy_ml.report.runs import Report
-    from synergy_ml.sources.requests import Request
+
+_FROM_OUTSIDE = "counters", "launches"
 
 
 @dataclass
@@ -33,10 +34,10 @@ class CommandClocks:
 
 @contextmanager
 def command_clocks(devices: list[Device], options: Options) -> Iterator[CommandClocks]:
-    """A plan's single clock, or governing by counters, lasts until the program speaks up."""
+    """A plan's single clock, or governing from outside, lasts until the program speaks up."""
     gpus, clocks = [device for device in devices if device.is_gpu], CommandClocks()
     plan, wanted = _wanted(gpus, options)
-    if options.ignores_targets or options.is_fixed or options.signal == "counters":
+    if options.ignores_targets or options.is_fixed or options.signal in _FROM_OUTSIDE:
         clocks.environment[IGNORE_VARIABLE] = "1"
     if options.plan:
         clocks.environment[PLAN_VARIABLE] = str(options.plan.resolve())
@@ -50,37 +51,30 @@ def command_clocks(devices: list[Device], options: Options) -> Iterator[CommandC
             yield clocks
             return
         from synergy_ml.commands.host import Host
+        from synergy_ml.commands.outside import Outside
         from synergy_ml.sources.requests import parse_request
 
         request = parse_request(options.target, options.max_slowdown, lever=options.lever)
         refusals = [record.change.refusal for record in clocks.records]
         if options.target:
-            refusals = _govern(gpus, request, options, clocks, held)
-        hand_over = (lambda: None) if options.signal == "counters" else held.close
-        with Host(plan, request, gpus, hand_over) as host:
+            refusals = [actuator_for(gpu).refusal for gpu in gpus]
+            if options.must_apply and (refusal := next(filter(None, refusals), None)):
+                raise InputError(f"{refusal} No target can be tested here.")
+        outside = Outside(gpus, request, plan, options, clocks.notices, held)
+        stack.callback(outside.end)
+        hand_over = (lambda: None) if options.signal in _FROM_OUTSIDE else outside.end
+        with Host(plan, request, gpus, hand_over, outside.watching()) as host:
             host.warned_of_refusal = any(refusals)
+            if plan and any(refusals):
+                clocks.notices.quiet = ("refused",)
             clocks.environment |= host.environment
+            clocks.notices.say()
             yield clocks
-        clocks.reports = host.reports
-        if host.handed_over:
-            clocks.records = []
+    by_kernel = [report.to_dict() for report in outside.reports if plan and report.kernels]
+    clocks.governed, clocks.reports = outside.reports, [*by_kernel, *host.reports]
+    if host.handed_over or by_kernel:
+        clocks.records = []
     clocks.notices.say()
-
-
-def _govern(
-    gpus: list[Device], request: "Request", options: Options, clocks: CommandClocks, held: ExitStack
-) -> list[str | None]:
-    """Returns why each GPU is known to stay untouched, if it is."""
-    from synergy_ml.commands.governing import Governing
-
-    refusals = [actuator_for(gpu).refusal for gpu in gpus]
-    if options.must_apply and (refusal := next(filter(None, refusals), None)):
-        raise InputError(f"{refusal} No target can be tested here.")
-    governing = Governing(gpus if options.signal != "program" else [], request, clocks.notices)
-    held.callback(lambda: clocks.governed.extend(governing.reports()))
-    held.callback(governing.close)
-    clocks.notices.say()
-    return refusals
 
 
 def _wanted(

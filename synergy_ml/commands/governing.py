@@ -1,67 +1,113 @@
-"""Governs the GPUs of a program that tells nothing of itself, by their counters."""
+"""Governs the GPUs of a program that tells nothing of itself, by their counters or its launches."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 from synergy_ml.base.launcher import own_rank
 from synergy_ml.core.notices import Notices
+from synergy_ml.core.plans import Plan
 from synergy_ml.core.reports import Tuning
+from synergy_ml.core.work import Work
 from synergy_ml.devices.device import Device
 from synergy_ml.devices.energy import Energy
 from synergy_ml.governor.control import TICK_S
 from synergy_ml.governor.effects import over_whole_run
+from synergy_ml.governor.plans import best_single_clock
 from synergy_ml.governor.together import move_together
 from synergy_ml.report.runs import Report
 from synergy_ml.sources.counters import Counters
 from synergy_ml.sources.goals import Goals
+from synergy_ml.sources.queue.book import Book
 from synergy_ml.sources.requests import Request
 from synergy_ml.sources.session import COUPLED, Session
+from synergy_ml.sources.watched.frames import OTHERS, KernelCode, Launches
+from synergy_ml.sources.watched.progress import LaunchProgress
 
 
 class Governing:
-    """From its making until `close`. Several GPUs move together."""
+    """From its making until `close`. Several GPUs move together.
+
+    Under a plan, each kernel that is heard of follows its entry. `code` has their names.
+    """
 
     def __init__(
         self,
         gpus: Sequence[Device],
         request: Request,
         notices: Notices,
+        plan: Plan | None = None,
+        code: KernelCode | None = None,
         *,
         is_coupled: bool = False,
     ) -> None:
         """`is_coupled`: they wait for GPUs that are not among them."""
-        self.sessions = [Session(gpu, notices, Goals(gpu, notices), "counters") for gpu in gpus]
-        self._sources = []
-        for session in self.sessions:
-            control, work = session.control, session.add(session.goals.work("all", request))
-            session.goals.files.clear()  # a command's work has no name to be found by again
-            work.lag_s = control.counters.lag_s + TICK_S * (len(gpus) > 1)
-            if is_coupled or own_rank():
-                work.measurable = False
-                notices.note("progress", COUPLED)
-            self._sources.append(Counters(work, control.clock(), control.counters))
+        self._is_coupled = is_coupled or bool(own_rank())
+        self.sessions = [
+            Session(gpu, notices, Goals(gpu, notices, plan=plan), "counters") for gpu in gpus
+        ]
+        self._books = list(map(Book, self.sessions))
+        self._sources = {
+            book.session.device.id: self._source(book, request, code or KernelCode())
+            for book in self._books
+        }
+        if self._is_coupled and gpus:
+            notices.note("progress", COUPLED)
         move_together([session.control for session in self.sessions])
-        for session, source in zip(self.sessions, self._sources, strict=True):
-            with session.control.lock:
-                session.control.sources.append(source)
+        for book, source in zip(self._books, self._sources.values(), strict=True):
+            book.listen(source)
+
+    @property
+    def has_coarse_counters(self) -> bool:
+        return any(session.control.counters.resolution > 0 for session in self.sessions)
+
+    def hear(self, device: Device, launches: Launches) -> None:
+        if source := self._sources.get(device.id):
+            source.hear(launches)
+
+    def process_ended(self) -> None:
+        for source in self._sources.values():
+            source.process_ended()
 
     def reports(self) -> list[Report]:
         """So far, without waiting for a device."""
-        found = []
-        for session in self.sessions:
-            energy = session.energy(waits=False)
-            with session.control.lock:
-                found.append(session.report(energy, [], []))
-        return found
+        return [book.report(book.session.energy(waits=False)) for book in self._books]
 
     def close(self) -> None:
-        for session, source in zip(self.sessions, self._sources, strict=True):
-            if not session.closed:
+        for book, source in zip(self._books, self._sources.values(), strict=True):
+            if not (session := book.session).closed:
+                session.driver.catch_up()
                 with session.control.lock:
-                    session.control.sources.remove(source)
+                    book.stop_listening(source)
                     session.control.agree = lambda wish: wish
                 session.close()
+
+    def _source(self, book: Book, request: Request, code: KernelCode) -> LaunchProgress:
+        session, goals, control = book.session, book.session.goals, book.session.control
+        root = goals.work("", request)
+        planned = {entry.name for entry in goals.plan.entries} if goals.plan else set()
+
+        @cache
+        def work_named(name: str) -> Work:
+            work = goals.work(name, Request(), root)
+            goals.files.clear()  # a command's work has no name to be found by again
+            work.lag_s = TICK_S * (len(self.sessions) > 1)
+            work.measurable &= not self._is_coupled
+            return work
+
+        def work_of(kernel: int) -> Work:
+            name = code.plain_name(kernel) if planned else None
+            return work_named(name if name in planned else OTHERS)
+
+        counted = session.add(work_named("(all)"))
+        counted.lag_s += control.counters.lag_s
+        if goals.plan and (clocks := control.clocks):
+            cap = request.max_slowdown
+            counted.named = best_single_clock(goals.plan, clocks, clocks.highest_mhz, cap)
+        return LaunchProgress(
+            book, work_of, lambda start_s: Counters(counted, start_s, control.counters)
+        )
 
 
 def whole_run(reports: Sequence[Report], whole: Energy) -> Tuning:

@@ -1,4 +1,4 @@
-"""The other end of the channel: `run` and `verify` hear from the queues of their command."""
+"""The other end of the channel: a command's queues, headers and watched launches are heard here."""
 
 import json
 import socket
@@ -13,14 +13,16 @@ from typing import Any, Self
 
 from synergy_ml.base.errors import SynergyError, SynergyWarning
 from synergy_ml.base.sudo import open_to_caller, sudo_caller
+from synergy_ml.commands.watching import NO_DEVICE, Watching
 from synergy_ml.core.notices import Notices
 from synergy_ml.core.plans import Plan
-from synergy_ml.devices.device import Device, UnreachableGpu
+from synergy_ml.devices.device import Device
 from synergy_ml.devices.discovery import find_gpu
 from synergy_ml.keeper.peers import Peer
 from synergy_ml.sources.channel import CHANNEL_VARIABLE, QUEUE_GREETING
 from synergy_ml.sources.header import HEADER_GREETING, HeaderThread, Program
 from synergy_ml.sources.requests import Request
+from synergy_ml.sources.watched.frames import LAUNCHES_GREETING
 
 _LONGEST_ADDRESS = 100
 _LAST_WORDS_S = 2.0  # a background child may never close its connection
@@ -35,7 +37,9 @@ class Host:
         request: Request,
         gpus: Sequence[Device],
         hand_over: Callable[[], None],
+        watching: Watching | None = None,
     ) -> None:
+        self._watching = watching
         self.reports: list[dict[str, Any]] = []
         self.environment: dict[str, str] = {}
         self.handed_over = False
@@ -55,6 +59,8 @@ class Host:
         self._listener.listen(128)
         open_to_caller(Path(address))
         self.environment[CHANNEL_VARIABLE] = address
+        if self._watching:
+            self.environment |= self._watching.environment(Path(address).parent)
         self._accepting = threading.Thread(target=self._accept, daemon=True)
         self._accepting.start()
         return self
@@ -93,6 +99,8 @@ class Host:
                 }
                 connection.sendall(json.dumps(about).encode() + b"\n")
                 self.reports.append(json.loads(lines.readline()))
+            elif greeting == LAUNCHES_GREETING and self._watching:
+                self._watching.serve(lines)
             elif greeting == HEADER_GREETING and (self._plan or self._request.target):
                 self._let_go()
                 thread = HeaderThread(partial(self._program_on, Peer.of(connection)))
@@ -131,4 +139,4 @@ class Host:
         except SynergyError as error:
             cause = str(error)
         warnings.warn(f"{cause} Only times are measured.", SynergyWarning, stacklevel=1)
-        return UnreachableGpu("none", 0, "no device is known")
+        return NO_DEVICE

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from synergy_ml.commands.wall_meter import WallMeter
 
 # What tells of progress under a target. "program" is its own steps, queues or header.
-Signal = Literal["auto", "program", "counters"]
+Signal = Literal["auto", "program", "counters", "launches"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +34,7 @@ class Options:
     above_idle: bool = False
     idle_power_w: Mapping[str, float] = field(default_factory=dict)  # by a device's name
     prices: Prices = NO_PRICES
+    environment: Mapping[str, str] = field(default_factory=dict)  # is added to the command's
     stdout: int = 1  # where the command's standard output goes
 
     @property

@@ -1,6 +1,6 @@
 """A curve: one kernel's time and energy at every clock setting, relative to the default."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -75,6 +75,20 @@ class Curve:
             if not front or energy[index] < energy[front[-1]]:
                 front.append(int(index))
         return front
+
+
+def mixed_curve(
+    curves: Sequence[Curve], times: Sequence[float] | None, energies: Sequence[float] | None
+) -> Curve:
+    """Of work that is made of these, on one grid. Their errors are taken to go together."""
+
+    def mean(bands: list[Band], weights: Sequence[float] | None) -> Band:
+        ends = [[band.expected, band.low, band.high] for band in bands]
+        return Band(*np.average(ends, axis=0, weights=weights))
+
+    time, energy = mean([c.time for c in curves], times), mean([c.energy for c in curves], energies)
+    is_static = any(curve.basis == "static" for curve in curves)
+    return Curve(curves[0].grid, time, energy, "static" if is_static else "probed")
 
 
 def measured_curve(measurements: Iterable[Measurement], default: Setting) -> Curve:

@@ -26,7 +26,7 @@ class Notice(NamedTuple):
 class Notices:
     def __init__(self, *, quiet: tuple[Code, ...] = ()) -> None:
         """Notices with a `quiet` code only go into the report, as when `run` has said them."""
-        self._quiet = quiet
+        self.quiet = quiet
         self._all: dict[Notice, None] = {}
         self.unsaid: deque[str] = deque()
 
@@ -42,7 +42,7 @@ class Notices:
     def warn(self, code: Code, message: str) -> None:
         is_new = (code, message) not in self._all and len(self._all) < _MOST_NOTICES
         self.note(code, message)
-        if is_new and code not in self._quiet:
+        if is_new and code not in self.quiet:
             self.unsaid.append(message)
 
     def say(self) -> None:

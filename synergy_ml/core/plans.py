@@ -27,6 +27,7 @@ class PlanEntry:
     curve: Curve  # on the plan's grid
     time_s: float | None = None  # that it took in the run which saved the plan
     source: tuple[str, str] | None = None  # as `source_stamp` gives it
+    headers: tuple[tuple[str, str], ...] = ()  # that the source includes, likewise
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,7 @@ class _StoredEntry(Struct, kw_only=True):
     curve: StoredCurve
     time_s: Amount | None = None
     source: _Source | None = None
+    headers: tuple[_Source, ...] = ()
 
     def __post_init__(self) -> None:
         parse_target(self.target)
@@ -102,6 +104,7 @@ def write_plan(path: Path, plan: Plan) -> None:
             curve=StoredCurve.of(entry.curve),
             time_s=entry.time_s,
             source=_Source(*entry.source) if entry.source else None,
+            headers=tuple(_Source(*each) for each in entry.headers),
         )
         for entry in plan.entries
     ]
@@ -121,6 +124,6 @@ def _entry(kernel: _StoredEntry, grid: ClockGrid) -> PlanEntry:
     curve = kernel.curve.load(grid)
     choice = choice_at(curve, parse_target(kernel.target), grid.index[Setting(*kernel.clock)])
     source = (kernel.source.file, kernel.source.digest) if kernel.source else None
-    return PlanEntry(
-        kernel.name, kernel.digest, choice, kernel.max_slowdown, curve, kernel.time_s, source
-    )
+    headers = tuple((each.file, each.digest) for each in kernel.headers)
+    cap, time_s = kernel.max_slowdown, kernel.time_s
+    return PlanEntry(kernel.name, kernel.digest, choice, cap, curve, time_s, source, headers)

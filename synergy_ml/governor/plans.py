@@ -36,7 +36,7 @@ def check_plan(plan: Plan, path: StrPath, device: Device) -> None:
 
 def changed_sources(plan: Plan) -> list[str]:
     """Among the files that the plan was made from, and that this machine has."""
-    stamps = dict(entry.source for entry in plan.entries if entry.source)
+    stamps = dict(filter(None, (s for each in plan.entries for s in (each.source, *each.headers))))
     return [file for file, then in stamps.items() if (now := source_stamp(file)) and now[1] != then]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from synergy_ml.base.errors import InputError
@@ -35,6 +36,7 @@ class Prediction:
     reason: str
     warnings: tuple[str, ...]
     time_s: float | None = None  # of one launch at the default clock, if its size is known
+    profiled_s: float | None = None  # of all its launches in a profile, if one was given
 
     @property
     def name(self) -> str:
@@ -66,6 +68,7 @@ def predict(
     targets: str | Iterable[str] = (),
     max_slowdown: float | None = None,
     clocks: Clock | list[Clock] | None = None,
+    profile: StrPath | None = None,
     **source_options: Any,
 ) -> list[Prediction]:
     """`synergy_ml.predict` describes the options, and adds the display."""
@@ -78,7 +81,15 @@ def predict(
     if architecture := architectures().get(loaded.card.hardware.architecture or ""):
         source_options.setdefault("preferred_arch", architecture.cuda_target or None)
     kernels = extract_features(paths, **source_options)
+    times_s: dict[str, float] = {}
+    if profile:
+        from synergy_ml.modeling.profiled_sizes import profiled_sizes
+
+        sizes, times_s = profiled_sizes(Path(profile), kernels, source_options)
+        kernels = extract_features(paths, **source_options | sizes)
     found = [predict_kernel(loaded, features, wanted, max_slowdown) for features in kernels]
+    if profile:
+        found = [replace(each, profiled_s=times_s.get(each.features.entry, 0.0)) for each in found]
     if not settings:
         return found
     # A clock between the model's own is predicted, but is never a target's choice.
@@ -143,7 +154,9 @@ def plan_of(model: Model, predictions: Iterable[Prediction], max_slowdown: float
             each.choices[0],
             max_slowdown,
             each.curve,
-            source=source_stamp(each.features.file),
+            None if each.profiled_s is None else max(each.profiled_s, 1e-9),
+            source_stamp(each.features.file),
+            tuple(filter(None, map(source_stamp, each.features.headers))),
         )
         for each in predictions
     )

@@ -81,7 +81,8 @@ def predict(
 ) -> Predictions:
     """Choose clocks for the kernels in source files. Other options go to `extract_features`.
 
-    Each of `clocks=`, such as 1500 or (1500, 2619), adds a choice whose target is "clock".
+    Each of `clocks=`, such as 1500 or (1500, 2619), adds a choice whose target is "clock". A
+    `profile=` gives the sizes and arguments that are not given here, and each kernel's weight.
     """
     loaded = load_model(model)
     found = prediction.predict(

@@ -2,13 +2,13 @@
 
 import shlex
 from collections.abc import Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from statistics import mode
 
 import numpy as np
 
-from synergy_ml.core.curves import Band, ClockGrid, Curve
+from synergy_ml.core.curves import ClockGrid, mixed_curve
 from synergy_ml.core.settings import Setting
 from synergy_ml.core.targets import DEFAULT_TARGET, Choice, Target, choice_at, choose, parse_target
 from synergy_ml.modeling.prediction import Prediction
@@ -21,7 +21,12 @@ class Program:
     grid: ClockGrid
     max_slowdown: float | None = None
     plan: Path | None = None  # where a plan was written
-    times_s: Sequence[float] | None = None  # of each kernel in a run; without them, all are equal
+
+    @property
+    def times_s(self) -> list[float] | None:
+        """Of each kernel in a profile. Without one, all are equal."""
+        times_s = [each.profiled_s or 0.0 for each in self.found]
+        return times_s if any(times_s) else None
 
     @property
     def weighing(self) -> str:
@@ -71,11 +76,7 @@ class Program:
         if first[0].target == "clock":
             return first[0].setting, first
         curves = [each.curve for each in self.found]
-        time, energy = (
-            Band(*np.average([astuple(getattr(c, name)) for c in curves], 0, self.times_s))
-            for name in ("time", "energy")
-        )
-        whole = Curve(self.grid, time, energy, curves[0].basis)
+        whole = mixed_curve(curves, self.times_s, self.times_s)
         setting = choose(whole, self._target, self.max_slowdown).setting
         index = self.grid.index[setting]
         return setting, [choice_at(curve, self._target, index) for curve in curves]

@@ -9,8 +9,8 @@ def tuning_lines(tuning: Tuning) -> Iterator[str]:
     if tuning.time_ratio is None:
         yield "It never ran untouched, so its saving is unknown. `synergy-ml verify` measures it."
         return
-    energy = _change(tuning.energy_ratio, tuning.energy_interval)
-    time = _change(tuning.time_ratio, tuning.time_interval)
+    energy = change_within(tuning.energy_ratio, tuning.energy_interval)
+    time = change_within(tuning.time_ratio, tuning.time_interval)
     yield f"Measured against its untouched windows: energy {energy}, time {time} (95%)."
 
 
@@ -27,14 +27,14 @@ def device_lines(tuning: Tuning) -> Iterator[str]:
         setting = f"{advice.core_mhz} MHz" if advice.core_mhz else f"{advice.power_limit_w} W"
         yield (
             f"ran untouched, at {tuning.untouched_mhz} MHz. Predicted at {setting}: "
-            f"energy {_change(advice.energy_ratio, advice.energy_interval)}, "
-            f"time {_change(advice.time_ratio, advice.time_interval)} (90%)."
+            f"energy {change_within(advice.energy_ratio, advice.energy_interval)}, "
+            f"time {change_within(advice.time_ratio, advice.time_interval)} (90%)."
         )
     else:
         yield "was never seen at work, and stayed untouched."
 
 
-def _change(ratio: float | None, interval: Interval | None) -> str:
+def change_within(ratio: float | None, interval: Interval | None) -> str:
     if ratio is None or interval is None:
         return "unknown"
     value, low, high = (f"{100 * (each - 1):+z.1f}" for each in (ratio, *interval))

@@ -11,7 +11,7 @@ from synergy_ml.core.settings import Setting
 from synergy_ml.core.targets import choose, parse_target
 from tests.standin import situations
 from tests.standin.loads import COMPUTE, MEMORY, Board, made_up
-from tests.standin.programs import WAYS, run, steady
+from tests.standin.programs import WAYS, run, run_random, steady
 from tests.standin.virtual import virtual_machine
 
 BOARDS = {
@@ -116,8 +116,7 @@ def test_with_no_measure_of_progress_time_is_taken_to_follow_the_clock(way):
 
 @pytest.mark.parametrize("seed", range(24))
 def test_no_random_program_is_a_point_over_its_cap(seed):
-    steps, seconds, words = situations.random_program(COMPUTE, MEMORY, seed)
-    done = run(steps, seconds=seconds, way=list(WAYS)[seed % len(WAYS)], seed=seed)
+    done, words = run_random(COMPUTE, MEMORY, seed)
     assert done.worst_time_ratio <= 1.06, words
 
 

@@ -6,11 +6,14 @@ from contextlib import closing, contextmanager
 from types import SimpleNamespace
 from typing import NamedTuple
 
+import numpy as np
+
 import synergy_ml as sy
 from synergy_ml.commands.governing import Governing
 from synergy_ml.core.notices import Notices
 from synergy_ml.devices.discovery import find_devices
 from synergy_ml.sources.requests import parse_request
+from synergy_ml.sources.watched.frames import LAUNCH
 from tests.standin.situations import random_program
 from tests.standin.virtual import Totals, virtual_machine
 
@@ -68,7 +71,39 @@ def _through_counters(machine, **request):
         )
 
 
-WAYS = {"tune": _through_tune, "phases": _through_phases, "counters": _through_counters}
+def watched_launch(machine, governing, kernel, load, seconds, gpus=None):
+    """The library tells of it as it is asked for, and as it ends. Every launch has one size."""
+    machine.launches = getattr(machine, "launches", 0) + 1
+    record = np.zeros(1, LAUNCH)
+    record["kernel"], record["number"] = kernel, machine.launches
+    record["start_ns"] = machine.now_s * 1e9
+    for is_done in (False, True):
+        if is_done:
+            machine.work(load, seconds, gpus)
+            record["end_ns"] = machine.now_s * 1e9
+        for session in governing.sessions[: len(gpus or [0])]:
+            governing.hear(session.device, record.copy())
+
+
+@contextmanager
+def _through_launches(machine, **request):
+    gpus = find_devices(range(len(machine.gpus)))
+    governing = Governing(gpus, parse_request(**request), Notices())
+
+    def step(load, seconds):
+        for kernel, share in enumerate((0.6, 0.3, 0.1) if seconds > 0.01 else (1,)):
+            watched_launch(machine, governing, kernel, load, share * seconds, machine.gpus)
+
+    with closing(governing):
+        yield step, SimpleNamespace(report=lambda: governing.reports()[0])
+
+
+WAYS = {
+    "tune": _through_tune,
+    "phases": _through_phases,
+    "counters": _through_counters,
+    "launches": _through_launches,
+}
 
 
 def run(

@@ -99,9 +99,10 @@ class Attribution:
         self._powers_w = None
 
     @property
-    def usual_w(self) -> float:
-        """The mean power while anything ran. Some step must have seen a kernel."""
-        return float(self._moments[1:].sum() / self._seen_s[1:].sum())
+    def usual_w(self) -> float | None:
+        """The mean power while anything ran, once a step has seen that."""
+        seen_s = self._seen_s[1:].sum()
+        return float(self._moments[1:].sum() / seen_s) if seen_s else None
 
     def power_w(self, tally: Tally) -> float | None:
         """None until a step has seen it."""

@@ -4,16 +4,15 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import reduce
 
-import numpy as np
-
 from synergy_ml.base.errors import SynergyError
-from synergy_ml.core.curves import Band, Basis, Curve
+from synergy_ml.core.curves import Curve, mixed_curve
 from synergy_ml.core.plans import Plan, PlanEntry
 from synergy_ml.core.reports import Row
 from synergy_ml.core.settings import Setting
 from synergy_ml.core.targets import choice_at, parse_target
 from synergy_ml.core.work import Work
 from synergy_ml.devices.energy import Energy, add_spans, unknown
+from synergy_ml.governor.control import Source
 from synergy_ml.launch.streams import Stream
 from synergy_ml.report.runs import Report
 from synergy_ml.sources.queue.entries import SAMPLE_EVERY_S, Entry
@@ -31,12 +30,21 @@ class Book:
     def __init__(self, session: Session) -> None:
         self.session = session
         self.entries: list[Entry] = []
+        self._timelines: dict[Recorder, Timeline] = {}
         self._ledger, self._lock = Ledger.of(session), session.control.lock
+
+    def listen(self, source: Source) -> None:
+        with self._lock:
+            self._ledger.sources.append(source)
+
+    def stop_listening(self, source: Source) -> None:
+        with self._lock:
+            self._ledger.sources.remove(source)
 
     def follow(self, stream: Stream | None, sample_every_s: float = SAMPLE_EVERY_S) -> Recorder:
         recorder = Recorder(stream, self.session, sample_every_s)
-        with self._lock:
-            self._ledger.timelines.append(Timeline(recorder, self.session, self._ledger))
+        self._timelines[recorder] = Timeline(recorder, self.session, self._ledger)
+        self.listen(self._timelines[recorder])
         return recorder
 
     def stop_following(self, recorder: Recorder) -> None:
@@ -45,9 +53,12 @@ class Book:
             recorder.flush()
         finally:
             recorder.close()
-            with self._lock:
-                timelines = self._ledger.timelines
-                timelines[:] = [each for each in timelines if each.recorder is not recorder]
+            if timeline := self._timelines.pop(recorder, None):
+                self.stop_listening(timeline)
+
+    def count_time(self, entry: Entry, start_s: float, end_s: float, duty: float) -> None:
+        shares = self.session.control.governor.history.shares(start_s, end_s)[0]
+        self._ledger.add(entry, shares, start_s, end_s, duty)
 
     def entry(
         self, work: Work, phase: Entry | None, wait: Callable[[], None], *, is_phase: bool = False
@@ -157,11 +168,4 @@ class Book:
         if not own or 2 * sum(seconds for _, seconds in known) <= entry.time_s:
             return own
         curves, seconds = zip(*known, strict=True)
-
-        def mean(bands: list[Band]) -> Band:
-            return Band(*np.average([list(vars(b).values()) for b in bands], 0, seconds))
-
-        basis: Basis = "static" if any(curve.basis == "static" for curve in curves) else "probed"
-        return Curve(
-            own.grid, mean([c.time for c in curves]), mean([c.energy for c in curves]), basis
-        )
+        return mixed_curve(curves, seconds, seconds)

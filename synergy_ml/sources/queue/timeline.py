@@ -12,7 +12,7 @@ from synergy_ml.core.events import Activity, Agreement, Event, Upcoming
 from synergy_ml.core.settings import Setting
 from synergy_ml.core.work import Work
 from synergy_ml.devices.device import Usage
-from synergy_ml.governor.control import Batch
+from synergy_ml.governor.control import Batch, Source
 from synergy_ml.sources.queue.attribution import Attribution
 from synergy_ml.sources.queue.entries import Entry
 from synergy_ml.sources.queue.recorder import Recorder
@@ -44,7 +44,7 @@ class Timeline:
         self._announced: Work | None = None
         self._events: list[Event] = []
 
-    def poll(self, now_s: float) -> Batch:
+    def poll(self, now_s: float, usage: Usage | None) -> Batch:
         recorder, self._events = self.recorder, []
         recorder.refresh(now_s)
         for _ in range(len(recorder.passed)):
@@ -175,7 +175,7 @@ class Ledger:
     """The source of all of one device's streams, which shares the sensor's steps among them."""
 
     def __init__(self, session: Session) -> None:
-        self.timelines: list[Timeline] = []
+        self.sources: list[Source] = []
         self._sensor, start_s = session.control.sensor, session.opened.time_s - 1
         self.attributions: dict[int, Attribution] = defaultdict(lambda: Attribution(start_s))
 
@@ -201,7 +201,7 @@ class Ledger:
             self.attributions[entry.depth].add(tally, start_s, end_s, seconds)
 
     def poll(self, now_s: float, usage: Usage | None) -> Batch:
-        batches = [timeline.poll(now_s) for timeline in self.timelines]
+        batches = [source.poll(now_s, usage) for source in self.sources]
         complete_s = min([now_s, *(batch.complete_s for batch in batches)])
         for attribution in self.attributions.values():
             if (

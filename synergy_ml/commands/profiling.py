@@ -1,0 +1,201 @@
+"""Runs a command untouched, with its launches watched, and lists what its kernels took."""
+
+import threading
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass, field, replace
+
+from synergy_ml.analysis.ptx.short_names import short_names
+from synergy_ml.commands.command import measure_command
+from synergy_ml.commands.host import Host
+from synergy_ml.commands.options import Options
+from synergy_ml.commands.panel import open_panel
+from synergy_ml.commands.watching import Watching
+from synergy_ml.core.notices import Notices
+from synergy_ml.core.profiles import Profile, ProfiledKernel, Size, TimelineBin
+from synergy_ml.devices.device import Device
+from synergy_ml.devices.results import Result
+from synergy_ml.sources.goals import Goals
+from synergy_ml.sources.requests import Request
+from synergy_ml.sources.session import Session
+from synergy_ml.sources.watched.frames import OTHERS, KernelCode, Launches
+from synergy_ml.sources.watched.tally import KernelTally, LaunchTally
+
+UNSEEN = "(not seen)"
+
+_MOST_KERNELS = 1000
+_DRAWN_KERNELS = 7
+_RESOLVED_SHARE = 0.6  # of a kernel's time lay in sensor steps that it had to itself
+_LEAST_UNSEEN_S, _LEAST_UNSEEN_SHARE = 0.5, 0.3
+_NO_LAUNCH = "No kernel launch was seen. The program may use no GPU, or neither CUDA nor OpenCL."
+_PARTLY_SEEN = (
+    "The GPU was busy for longer than the launches explain: with copies, with another program, or "
+    "after the program's own profiler had taken over."
+)
+
+
+@dataclass
+class Recording:
+    """Of one run. Sessions and tallies are by device."""
+
+    code: KernelCode = field(default_factory=KernelCode)
+    notices: Notices = field(default_factory=Notices)
+    sessions: dict[str, Session] = field(default_factory=dict)
+    tallies: dict[str, LaunchTally] = field(default_factory=dict)
+    _lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def follow(self, device: Device) -> LaunchTally:
+        with self._lock:
+            if device.id not in self.sessions:
+                goals = Goals(device, self.notices, only_measures=True)
+                session = self.sessions[device.id] = Session(
+                    device, self.notices, goals, "launches"
+                )
+                tally = LaunchTally(session.meter, self.code, session.opened.time_s)
+                self.tallies[device.id] = tally
+                with session.control.lock:
+                    session.control.sources.append(tally)
+            return self.tallies[device.id]
+
+    def hear(self, device: Device, launches: Launches) -> bool:
+        self.follow(device).hear(launches)
+        return True
+
+    def process_ended(self) -> None:
+        pass
+
+    def close(self) -> None:
+        for name, session in self.sessions.items():
+            session.close()
+            self.tallies[name].take(float("inf"))
+
+    @property
+    def at_work(self) -> list[str]:
+        """The devices that did the work, the busiest first."""
+        seen_s = {name: each.busy_s for name, each in self.tallies.items() if each.kernels}
+        counted_s = {name: _unseen_s(each) for name, each in self.tallies.items()}
+        times_s = seen_s or {name: time_s for name, time_s in counted_s.items() if time_s}
+        return sorted(times_s, key=times_s.__getitem__, reverse=True)
+
+
+def record_command(command: Sequence[str], options: Options) -> tuple[int, Result, Recording]:
+    """Call it within `child.holding_signals`."""
+    recording = Recording()
+    with ExitStack() as stack:
+        devices = stack.enter_context(open_panel(options.devices)).devices
+        gpus, named = [device for device in devices if device.is_gpu], bool(options.devices)
+        stack.callback(recording.close)
+        runtimes, notices = ("cuda", "opencl"), recording.notices
+        watching = Watching(recording, runtimes, "profile", gpus, notices, were_named=named)  # type: ignore[arg-type]
+        host = stack.enter_context(Host(None, Request(), gpus, lambda: None, watching))
+        for gpu in gpus:
+            recording.follow(gpu)
+        untouched = replace(options, ignores_targets=True, environment=host.environment)
+        status, result = measure_command(command, untouched)
+    return status, result, recording
+
+
+def measured_profile(recording: Recording, result: Result) -> tuple[Profile, list[int]]:
+    """With no prediction yet. Each kernel's key comes too: 0 for a row that is not one kernel."""
+    names, code = recording.at_work, recording.code
+    tallies = [recording.tallies[name] for name in names]
+    by_key: dict[int, list[tuple[LaunchTally, KernelTally]]] = {}
+    for tally in tallies:
+        for key, own in tally.kernels.items():
+            by_key.setdefault(key, []).append((tally, own))
+    times_s = {key: sum(each.energy.time_s for _, each in own) for key, own in by_key.items()}
+    keys = sorted(filter(None, by_key), key=times_s.__getitem__, reverse=True)
+    keys, rest = keys[:_MOST_KERNELS], [0, *keys[_MOST_KERNELS:]]
+    short = short_names(code.names[key] for key in keys)
+    kernels = [_kernel(code.plain_name(key), by_key[key], code) for key in keys]
+    for key, kernel in zip(keys, kernels, strict=True):
+        kernel.entry, kernel.short_name = code.names[key], short[code.names[key]]
+    if others := [each for key in rest for each in by_key.get(key, ())]:
+        kernels.append(_kernel(OTHERS, others, None))
+    notes = [each.message for each in recording.notices.all] + [_NO_LAUNCH] * (not by_key)
+    used = [device for device in result.devices if device.id in names]
+    energies_j = [device.energy_j for device in used if device.energy_j is not None]
+    profile = Profile(
+        devices=[device.name for device in used],
+        time_s=result.time_s,
+        energy_j=sum(energies_j) if used and len(energies_j) == len(names) else None,
+        kernels=kernels,
+        notes=notes,
+    )
+    if unseen_s := sum(map(_unseen_s, tallies)):
+        kernels.append(_unseen(tallies, unseen_s, profile))
+        notes += [_PARTLY_SEEN] * bool(by_key)
+    if names:
+        busy_s = unseen_s + sum(tally.busy_s for tally in tallies)
+        profile.idle_share = max(1 - busy_s / len(names) / result.time_s, 0.0)
+        session = recording.sessions[names[0]]
+        profile.untouched_mhz = session.core_mhz(None, None)
+        drawn = {key: short[code.names[key]] for key in keys[:_DRAWN_KERNELS]}
+        profile.timeline = _timeline(tallies[0], session, drawn)
+    return profile, keys + [0] * (len(kernels) - len(keys))
+
+
+def _kernel(
+    name: str, parts: Sequence[tuple[LaunchTally, KernelTally]], code: KernelCode | None
+) -> ProfiledKernel:
+    own = [each for _, each in parts]
+    time_s, energy_j = sum(each.energy.time_s for each in own), 0.0
+    for tally, each in parts:
+        power_w = tally.attribution.power_w(each.energy) or tally.attribution.usual_w
+        energy_j += (power_w or 0) * (each.energy.time_s - each.shared_s)
+    is_resolved = sum(each.energy.alone_s for each in own) >= _RESOLVED_SHARE * time_s
+    own_s = sum(each.own_s for each in own)
+    sizes: dict[int, Size] = {}
+    for part in (part for each in own for part in each.sizes.values() if code):
+        arguments = [each.hex() for each in code.arguments.get(part.key, ())] if code else []
+        block = part.block if part.block[0] else None
+        new = Size(grid=part.grid, block=block, launches=0, time_s=0, arguments=arguments)
+        size = sizes.setdefault(part.key, new)
+        size.launches, size.time_s = size.launches + part.launches, size.time_s + part.seconds
+    return ProfiledKernel(
+        name=name,
+        short_name=name,
+        launches=sum(each.energy.launches for each in own),
+        time_s=time_s,
+        energy_j=energy_j or None,
+        method="unknown" if not energy_j else "measured" if is_resolved else "estimate",
+        dram_active=sum(each.own_dram_s for each in own) / own_s if own_s else None,
+        ran_alone=own_s >= time_s / 2 > 0,
+        sizes=sorted(sizes.values(), key=lambda size: -size.time_s),
+    )
+
+
+def _unseen_s(tally: LaunchTally) -> float:
+    unseen_s = tally.counted_busy_s - tally.busy_s
+    return unseen_s * (unseen_s > max(_LEAST_UNSEEN_S, _LEAST_UNSEEN_SHARE * tally.counted_busy_s))
+
+
+def _unseen(tallies: Sequence[LaunchTally], time_s: float, profile: Profile) -> ProfiledKernel:
+    """The counters alone tell of it. It gets the run's mean power, which is rather too little."""
+    dram_s = sum(tally.counted_dram_s for tally in tallies)
+    share = time_s / len(tallies) / profile.time_s
+    return ProfiledKernel(
+        name=UNSEEN,
+        short_name=UNSEEN,
+        launches=0,
+        time_s=time_s,
+        energy_j=profile.energy_j and profile.energy_j * min(share, 1.0),
+        method="estimate",
+        dram_active=min(dram_s / sum(tally.counted_busy_s for tally in tallies), 1.0),
+        ran_alone=not any(tally.kernels for tally in tallies),
+    )
+
+
+def _timeline(tally: LaunchTally, session: Session, drawn: dict[int, str]) -> list[TimelineBin]:
+    assert session.closed
+    bins, width_s = [], tally.bin_s
+    for at in range(int((session.closed.time_s - tally.start_s) / width_s) + 1):
+        busy: dict[str, float] = {}
+        for key, seconds in tally.bins.get(at, {}).items():
+            name = drawn.get(key, OTHERS)
+            busy[name] = round(busy.get(name, 0.0) + seconds / width_s, 4)
+        start_s = tally.start_s + at * width_s
+        end_s = min(start_s + width_s, session.closed.time_s)
+        power_w = session.meter.energy(start_s, end_s, estimate=True).mean_power_w
+        bins.append(TimelineBin(round(at * width_s, 3), power_w, busy))
+    return bins

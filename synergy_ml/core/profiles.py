@@ -1,0 +1,80 @@
+"""A profile: the kernels of one run of a program, and what could be saved on them."""
+
+import math
+from pathlib import Path
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from synergy_ml.base.files import JsonFormat
+from synergy_ml.core.features import Dim3
+from synergy_ml.core.schemas import Amount, Count, read_document
+from synergy_ml.core.targets import Choice
+
+PROFILE_FORMAT = JsonFormat("profile", 1, "Write it again with `synergy-ml profile -o`.")
+
+_Hexadecimal = Annotated[str, Meta(pattern="^([0-9a-f]{2})*$")]
+
+
+class Size(Struct, kw_only=True):
+    grid: tuple[Count, Count, Count]  # in blocks, or with no block in threads
+    block: tuple[Count, Count, Count] | None  # None where OpenCL chose it
+    launches: Count
+    time_s: Amount
+    arguments: list[_Hexadecimal] = []  # of a late launch, as their bytes
+
+    def launch(self) -> tuple[Dim3, Dim3]:
+        """Its grid and block."""
+        if self.block:
+            return self.grid, self.block
+        (x, y, z), threads = self.grid, math.gcd(self.grid[0], 256)
+        return (x // threads, y, z), (threads, 1, 1)
+
+    def argument_bytes(self) -> list[bytes]:
+        return list(map(bytes.fromhex, self.arguments))
+
+
+class ProfiledKernel(Struct, kw_only=True):
+    name: str
+    short_name: str = ""
+    entry: str = ""  # as the runtime has it
+    launches: Count
+    time_s: Amount
+    energy_j: Amount | None = None
+    method: str = "unknown"  # of its energy; "estimate" if it shared the sensor's steps
+    dram_active: Amount | None = None  # of the peak bandwidth, in the time around it
+    ran_alone: bool = False  # for long enough that the counters were its own
+    sizes: list[Size] = []  # the longest first
+    counted: bool = False  # from its source or PTX
+    basis: str | None = None
+    reason: str | None = None
+    choices: list[Choice] = []
+
+
+class TimelineBin(Struct):
+    start_s: float
+    power_w: float | None
+    busy: dict[str, float]  # shares of the time, by short name
+
+
+class Profile(Struct, kw_only=True):
+    command: list[str] = []
+    exit_status: int = 0
+    devices: list[str] = []  # the names of those that did its work
+    time_s: Amount = 0.0
+    energy_j: Amount | None = None  # of those devices
+    idle_share: Amount | None = None  # of their time, with no kernel running
+    untouched_mhz: int | None = None
+    model: str | None = None
+    estimated: bool = False
+    max_slowdown: Amount | None = None
+    best: Choice | None = None  # one setting for all of it; the ratios are the whole run's
+    saved_j: float | None = None  # predicted
+    next_command: str | None = None
+    kernels: list[ProfiledKernel]  # the longest first
+    timeline: list[TimelineBin] = []  # of the busiest device
+    notes: list[str] = []
+
+
+def read_profile(path: Path) -> Profile:
+    return read_document(path, PROFILE_FORMAT, Profile)

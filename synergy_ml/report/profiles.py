@@ -1,0 +1,168 @@
+"""A profile, for the terminal and as a page. Both open with the answer for the whole program."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from synergy_ml.core.curves import Curve
+from synergy_ml.core.prices import Prices
+from synergy_ml.core.profiles import Profile, ProfiledKernel
+from synergy_ml.report import markup
+from synergy_ml.report.display import Block
+from synergy_ml.report.figures import label, picture, rendered
+from synergy_ml.report.sheets import Sheet, change, percent
+from synergy_ml.report.tuning import change_within
+from synergy_ml.report.units import cost_lines, duration_text, energy_text, energy_unit, number
+
+_IN_TERMINAL, _IN_PAGE, _CURVES_IN_PAGE = 12, 100, 4
+_COLOURS = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#999999"
+
+
+def profile_blocks(profile: Profile, prices: Prices) -> Iterator[Block]:
+    yield from _headline(profile, prices)
+    if profile.next_command:
+        yield f"To try it, and measure the saving:\n  {profile.next_command}"
+    if profile.kernels:
+        yield from ("", _kernel_sheet(profile, _IN_TERMINAL), "")
+    yield from _remarks(profile, _IN_TERMINAL)
+
+
+def profile_page(
+    profile: Profile, prices: Prices, curves: tuple[Curve, Sequence[Curve]] | None
+) -> str:
+    """`curves` are the whole run's and each kernel's."""
+    answer, *rest = _headline(profile, prices)
+    parts = [markup.paragraphs([answer], "answer"), markup.paragraphs(rest)]
+    if profile.next_command:
+        parts.append(markup.command(profile.next_command))
+    if profile.timeline:
+        described = "The GPU's power, and the kernels that ran, over time"
+        parts += ["<h2>Timeline</h2>", markup.figure(_timeline(profile), described, "timeline")]
+    if profile.kernels:
+        parts += ["<h2>Kernels</h2>", markup.table(_kernel_sheet(profile, _IN_PAGE))]
+    parts.append(markup.paragraphs(_remarks(profile, _IN_PAGE), "note"))
+    if curves and profile.best:
+        from synergy_ml.report.plots import Picture, draw
+
+        pictures = [Picture("The whole run", "predicted", curves[0], [profile.best])]
+        pictures += [
+            Picture(kernel.short_name, f"{kernel.reason}; predicted", curve, kernel.choices)
+            for kernel, curve in zip(profile.kernels[:_CURVES_IN_PAGE], curves[1], strict=False)
+        ]
+        svg = rendered(draw(pictures), "svg")
+        parts += ["<h2>Curves</h2>", markup.figure(svg, "Time and energy over the clock", "curves")]
+    return markup.page(f"Profile of {label(shlex.join(profile.command), 80)}", parts)
+
+
+def _headline(profile: Profile, prices: Prices) -> Iterator[str]:
+    if best := profile.best:
+        cap = "" if profile.max_slowdown is None else f" within {100 * profile.max_slowdown:g}%"
+        if best.energy_ratio == 1 == best.time_ratio:
+            yield f"For {best.target}{cap}, no lower clock is safely predicted to be better."
+        elif abs(best.energy_ratio - 1) < 0.0005 and (profile.idle_share or 0) > 0.9:
+            yield "The GPU worked for too little of this run for a clock to matter."
+        else:
+            yield (
+                f"Best for {best.target}{cap}: {best.core_mhz} MHz. Predicted for the whole run: "
+                f"energy {change_within(best.energy_ratio, best.energy_interval)}, "
+                f"time {change_within(best.time_ratio, best.time_interval)} (90%)."
+            )
+            if profile.saved_j and profile.saved_j > 0:
+                (line,) = cost_lines(prices.cost(None, profile.saved_j), profile.saved_j)
+                yield f"That would save {line.removeprefix('Saved ')}"
+    measured = f"Measured: {duration_text(profile.time_s)}"
+    if profile.energy_j is not None:
+        names = ", ".join(dict.fromkeys(profile.devices))
+        count = f"{len(profile.devices)} × " * (len(profile.devices) > 1)
+        measured += f" and {energy_text(profile.energy_j)} on {count}{names}"
+    if profile.untouched_mhz:
+        measured += f", at {profile.untouched_mhz} MHz"
+    idle = profile.idle_share
+    yield measured + ("." if idle is None else f"; no kernel ran for {idle:.0%} of the time.")
+
+
+def _kernel_sheet(profile: Profile, most: int) -> Sheet:
+    kernels, unit = profile.kernels, energy_unit(each.energy_j for each in profile.kernels)
+    busy_s = sum(kernel.time_s for kernel in kernels) or 1.0
+    rows = [
+        [
+            kernel.short_name,
+            f"{kernel.launches:,}",
+            _sizes(kernel),
+            number(kernel.time_s),
+            percent(kernel.time_s / busy_s),
+            "~" * (kernel.method == "estimate") + unit.number(kernel.energy_j, ""),
+            *(
+                cell
+                for choice in kernel.choices
+                for cell in (
+                    str(choice.core_mhz),
+                    change(choice.time_ratio, 0),
+                    change(choice.energy_ratio, 0),
+                    kernel.reason or "",
+                )
+            ),
+        ]
+        for kernel in kernels[:most]
+    ]
+    headers = ["kernel", "launches", "grid / block", "time s", "share", f"energy {unit.name}"]
+    headers += ["MHz", "time", "energy", "reason"] * bool(profile.best)
+    return Sheet(headers, rows, [headers[1], *headers[3:9]])
+
+
+def _sizes(kernel: ProfiledKernel) -> str:
+    if not kernel.sizes:
+        return ""
+    size = kernel.sizes[0]
+    grid, block = (
+        "×".join(map(str, each)).removesuffix("×1").removesuffix("×1") if each else "any"
+        for each in (size.grid, size.block)
+    )
+    return f"{grid} / {block}" + ", …" * (len(kernel.sizes) > 1)
+
+
+def _remarks(profile: Profile, most: int) -> Iterator[str]:
+    kernels = profile.kernels
+    if rest := kernels[most:]:
+        time_s = sum(kernel.time_s for kernel in rest)
+        yield f"{len(rest):,} more took {duration_text(time_s)}; -o lists them."
+    if any(kernel.method == "estimate" for kernel in kernels[:most]):
+        yield "~ is estimated: that kernel shared the sensor's steps with other work."
+    if profile.best:
+        counted = sum(kernel.time_s for kernel in kernels if kernel.counted)
+        share = counted / (sum(kernel.time_s for kernel in kernels) or 1)
+        by = f" by the {'ESTIMATED ' * profile.estimated}model {profile.model}" * bool(
+            profile.model
+        )
+        yield (
+            f"Clocks and changes are predicted{by}. Kernels with {share:.0%} of the time were "
+            "counted from source or PTX; the rest are judged by the GPU's counters."
+        )
+    yield from profile.notes
+
+
+def _timeline(profile: Profile) -> bytes:
+    bins = profile.timeline
+    edges_s = [*(each.start_s for each in bins), max(profile.time_s, bins[-1].start_s)]
+    seen = dict.fromkeys(name for each in bins for name in each.busy)
+    names = [each.short_name for each in profile.kernels if each.short_name in seen]
+    with picture(None, "", (10, 3.2 + 0.12 * len(seen))) as axes:
+        below = np.zeros(len(bins))
+        for name, colour in zip(dict.fromkeys([*names, *seen]), _COLOURS, strict=False):
+            above = below + [100 * each.busy.get(name, 0.0) for each in bins]
+            shown = label(name, 60).lstrip("_")  # a legend leaves out what begins so
+            axes.stairs(above, edges_s, baseline=below, fill=True, color=colour, label=shown)
+            below = above
+        axes.set(
+            xlabel="time, s", ylabel="share of the time, %", ylim=(0, 100), xlim=(0, edges_s[-1])
+        )
+        if any(each.power_w for each in bins):
+            power = axes.twinx()
+            powers_w = [each.power_w or np.nan for each in bins]
+            power.stairs(powers_w, edges_s, baseline=None, color="black", label="power")
+            power.set(ylabel="power, W", ylim=(0, 1.1 * np.nanmax(powers_w)))
+            power.spines.right.set_visible(True)
+        if seen:
+            axes.figure.legend(loc="outside lower center", ncols=2)
+    return rendered(axes.figure, "svg")  # type: ignore[arg-type]

@@ -1,0 +1,80 @@
+"""Builds the libraries that watch launches, and has a program's runtimes load them."""
+
+import hashlib
+import os
+import platform
+import shutil
+import tempfile
+from collections.abc import Collection
+from pathlib import Path
+from typing import Literal
+
+from synergy_ml.analysis.frontend import tools
+from synergy_ml.base.errors import SynergyError
+from synergy_ml.base.folders import cache_dir
+from synergy_ml.base.sudo import sudo_caller
+from synergy_ml.core.notices import Notices
+
+Runtime = Literal["cuda", "opencl"]
+Purpose = Literal["govern", "profile"]
+
+_SOURCES = Path(__file__).parent
+_VARIABLES = {"cuda": "CUDA_INJECTION64_PATH", "opencl": "OPENCL_LAYERS"}
+# A loader may close a library at exit, while its thread still runs.
+_FLAGS = "-O2", "-shared", "-fPIC", "-pthread", "-fvisibility=hidden", "-Wl,-z,nodelete"
+
+
+def watching_environment(
+    runtimes: Collection[Runtime], purpose: Purpose, scratch: Path, notices: Notices
+) -> dict[str, str]:
+    """`scratch` is a folder that lasts for the run, and that the program can read."""
+    environment = {"SYNERGY_WATCH": str(purpose)}
+    for runtime in runtimes:
+        variable = _VARIABLES[runtime]
+        if (earlier := os.environ.get(variable)) and runtime == "cuda":
+            message = f"{variable} is set, as by Nsight, so CUDA launches are not watched."
+            notices.warn("progress", message)
+            continue
+        try:
+            library = built(runtime, scratch if sudo_caller() else cache_dir() / "watch")
+        except (OSError, SynergyError, tools.ToolError) as error:
+            notices.warn("progress", f"Launches are not watched, for lack of a library: {error}")
+            break
+        environment[variable] = os.pathsep.join(filter(None, [earlier, str(library)]))
+    if "cuda" in runtimes:
+        environment.setdefault("SYNERGY_CUPTI", os.environ.get("SYNERGY_CUPTI") or _cupti_paths())
+    return environment
+
+
+def built(runtime: Runtime, folder: Path) -> Path:
+    source = _SOURCES / f"{runtime}.c"
+    machine = platform.machine(), os.confstr("CS_GNU_LIBC_VERSION")  # nodes may share a home
+    code = source.read_bytes() + (_SOURCES / "sender.h").read_bytes() + repr(machine).encode()
+    library = folder.absolute() / f"synergy-{runtime}-{hashlib.sha256(code).hexdigest()[:16]}.so"
+    if library.exists():
+        return library
+    compiler = [cc] if (cc := shutil.which("cc")) else [str(tools.zig() or "zig"), "cc"]
+    folder.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=folder) as name:
+        command = [*compiler, *_FLAGS, str(source), "-o", "built.so", "-ldl"]
+        status, output = tools.run(command, Path(name), tools.Deadline.start(source.name))
+        if status:
+            raise tools.ToolError(tools.first_error_line(output))
+        Path(name, "built.so").replace(library).chmod(0o755)
+    return library
+
+
+def _cupti_paths() -> str:
+    """A toolkit's come first, since it was chosen to suit the driver."""
+    homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
+    if nvcc := shutil.which("nvcc"):
+        homes.insert(0, str(Path(nvcc).resolve().parents[1]))
+    pattern = "libcupti.so.[0-9][0-9]"
+    found = [
+        path
+        for home in filter(None, homes)
+        for folder in ("extras/CUPTI/lib64", "lib64", "lib", "lib/*-linux-gnu")
+        for path in Path(home).glob(f"{folder}/{pattern}")
+    ]
+    found += tools.in_package("nvidia", f"*/lib/{pattern}")
+    return os.pathsep.join(dict.fromkeys(map(str, found)))

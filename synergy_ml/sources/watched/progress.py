@@ -1,0 +1,169 @@
+"""Progress by launches: each is worth the time that its kernel first took, untouched, at its size.
+
+Only the device's busy time counts, so a server's cap holds too. Where the launches do not explain
+what the counters show, the counters take over.
+"""
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Callable
+from statistics import median
+
+import numpy as np
+
+from synergy_ml.core.events import Activity, Event, Upcoming
+from synergy_ml.core.work import Work
+from synergy_ml.devices.device import Usage
+from synergy_ml.governor.control import Batch, Source
+from synergy_ml.sources.pace import Pace
+from synergy_ml.sources.queue.book import Book
+from synergy_ml.sources.queue.entries import Entry
+from synergy_ml.sources.watched.frames import Launches, size_keys
+from synergy_ml.sources.watched.pieces import Piece, Sized, pieces
+
+_LATE_S = 0.1  # a launch's record may come so long after its end
+_FIRST_TIMINGS = 5
+_MOST_SIZES = 50_000
+_PACE_S = 0.2
+_MEMORY_S, _BLIND_S, _SEEING_S = 2.0, 0.8, 0.3  # of busy time that no launch explains
+_WORTH_WAKING_S = 0.1
+
+
+class LaunchProgress:
+    """One device's. `work_of` gives a kernel's work, and `counters` a source from a moment on."""
+
+    def __init__(
+        self, book: Book, work_of: Callable[[int], Work], counters: Callable[[float], Source]
+    ) -> None:
+        self._book, self._session, self._work_of = book, book.session, work_of
+        self._told_s = self._paced_s = self._read_s = self._session.control.clock()
+        self._make_counters = counters
+        self._counters: Source | None = counters(self._told_s)
+        self._heard: deque[Launches] = deque()
+        self._asked: deque[tuple[int, int, int, float]] = deque(maxlen=4096)
+        self._timings_s: dict[int, list[float]] = {}
+        self._entries: dict[Work, Entry] = {}
+        self._running: Work | None = None
+        self._events: list[Event] = []
+        self._pace, self._paced_busy_s = Pace(9), 0.0
+        self._unexplained_s = 0.0
+        self._is_watched = self._is_told_ahead = self._has_lost_process = False
+
+    def hear(self, launches: Launches) -> None:
+        """From any thread."""
+        self._heard.append(launches)
+        if (launches["end_ns"] - launches["start_ns"]).max() > _WORTH_WAKING_S * 1e9:
+            self._session.driver.wake()
+
+    def process_ended(self) -> None:
+        """From any thread. What it had asked for will never end."""
+        self._has_lost_process = True
+
+    def poll(self, now_s: float, usage: Usage | None) -> Batch:
+        self._events, is_lost, self._has_lost_process = [], self._has_lost_process, False
+        if heard := [self._heard.popleft() for _ in range(len(self._heard))]:
+            launches, self._is_watched = np.concatenate(heard), True
+            ended = launches[launches["end_ns"] > 0]
+            self._take_asked(launches[launches["end_ns"] == 0], ended)
+            for piece in pieces(ended, self._told_s):
+                self._take_piece(piece)
+        if is_lost:
+            self._asked.clear()
+        if self._asked:
+            self._tell_running(now_s)
+        self._judge_pace(now_s)
+        self._choose_signal(now_s, usage)
+        if self._counters:
+            return self._counters.poll(now_s, usage)
+        return Batch(
+            self._events, max(self._told_s, now_s - (_LATE_S if self._is_told_ahead else 1))
+        )
+
+    def _take_asked(self, asked: Launches, ended: Launches) -> None:
+        """Keeps the number, kernel, size and time of those that have not ended."""
+        self._is_told_ahead |= len(asked) > 0
+        columns = asked["number"], asked["kernel"], size_keys(asked), asked["start_ns"] / 1e9
+        self._asked.extend(zip(*(each.tolist() for each in columns), strict=True))
+        last = int(ended["number"].max(initial=0))
+        while self._asked and len(ended) and self._asked[0][0] <= last:
+            self._asked.popleft()
+
+    def _take_piece(self, piece: Piece) -> None:
+        shares = self._session.control.governor.history.shares(piece.start_s, piece.end_s)[0]
+        by_work: dict[Work, list[Sized]] = defaultdict(list)
+        for part in piece.parts:
+            by_work[self._work_of(part.kernel)].append(part)
+        whole_s = sum(part.seconds for part in piece.parts) or math.inf
+        for work, parts in by_work.items():
+            entry = self._entry(work)
+            learner = self._session.learners[work]
+            drops = (learner.lever.worst_drop(each, learner.untouched) for each in shares if each)
+            drop = max(drops, default=0.0)
+            units = sum(part.launches * self._worth_s(part, drop) for part in parts)
+            tally = entry.tallies[max(shares, key=shares.__getitem__)]
+            tally.timed = tally.launches = tally.launches + sum(part.launches for part in parts)
+            self._announce(work, 0.0)
+            busy_s = piece.busy_s * sum(part.seconds for part in parts) / whole_s
+            self._tell(work, piece.start_s, piece.end_s, busy_s, units)
+
+    def _worth_s(self, part: Sized, drop: float) -> float:
+        """What is first seen under a setting is taken to have been slowed as much as can be."""
+        if len(self._timings_s) >= _MOST_SIZES:
+            self._timings_s.clear()
+        timings_s = self._timings_s.setdefault(part.key, [])
+        if part.seconds and not drop and len(timings_s) <= _FIRST_TIMINGS:
+            timings_s += [part.seconds / part.launches] * (1 if timings_s else 2)
+        elif part.seconds and not timings_s:
+            timings_s.append(part.seconds / part.launches * math.exp(-drop))
+        return median(timings_s[1:] or timings_s or [0.0])  # a guess counts only while alone
+
+    def _tell_running(self, now_s: float) -> None:
+        """The earliest that has not ended is taken to be running."""
+        _, kernel, key, asked_s = self._asked[0]
+        work, start_s, until_s = self._work_of(kernel), max(self._told_s, asked_s), now_s - _LATE_S
+        self._entry(work)
+        self._announce(work, median(self._timings_s.get(key) or [0.0]))
+        if until_s > start_s:
+            self._tell(work, start_s, until_s, until_s - start_s, 0)
+
+    def _announce(self, work: Work, expected_s: float) -> None:
+        if work is not self._running:
+            self._running = work
+            self._events.append(Upcoming(work, expected_s))
+
+    def _tell(self, work: Work, start_s: float, end_s: float, busy_s: float, units: float) -> None:
+        duty = busy_s / (end_s - start_s) if end_s > start_s else 1.0
+        self._events.append(Activity(work, "timed", start_s, end_s, units, duty))
+        self._book.count_time(self._entries[work], start_s, end_s, duty)
+        self._told_s = end_s
+        self._paced_busy_s += busy_s
+        self._unexplained_s -= busy_s
+
+    def _entry(self, work: Work) -> Entry:
+        if work not in self._entries:
+            self._entries[work] = self._book.entry(work, None, lambda: None)
+        return self._entries[work]
+
+    def _judge_pace(self, now_s: float) -> None:
+        if not self._paced_busy_s:
+            self._paced_s = max(self._paced_s, now_s - 1)
+        elif self._told_s > self._paced_s + _PACE_S:
+            self._pace.add(self._paced_busy_s / (self._told_s - self._paced_s))
+            self._paced_s, self._paced_busy_s = self._told_s, 0.0
+            for work in self._entries:
+                work.bursts = self._pace.is_bursty
+
+    def _choose_signal(self, now_s: float, usage: Usage | None) -> None:
+        if usage:
+            span_s, self._read_s = now_s - self._read_s, now_s
+            fading = math.exp(-span_s / _MEMORY_S)
+            self._unexplained_s = self._unexplained_s * fading + usage.busy * span_s
+        if self._counters and self._is_watched and self._unexplained_s < _SEEING_S:
+            self._counters, self._session.signal = None, "launches"
+            self._events += [Upcoming(self._running)] if self._running else []
+        elif not self._counters and self._unexplained_s > _BLIND_S:
+            self._counters, self._session.signal = self._make_counters(now_s), "counters"
+            self._is_watched = False
+            if self._running:
+                start_s = max(self._told_s, now_s - _MEMORY_S)
+                self._session.control.tell(Activity(self._running, "unknown", start_s, now_s, 0))
