@@ -1,6 +1,6 @@
 """What `run --target` and `profile` cost and see on a real NVIDIA GPU. It changes no setting.
 
-    python -m benchmarks.unchanged_gpu [cost] [kernels] [counters] [memory] [--rounds N]
+    python -m benchmarks.unchanged_gpu [static] [pytorch] [counters] [memory] [--rounds N]
 
 It needs nvcc, PyTorch and Triton.
 """
@@ -13,7 +13,7 @@ import sys
 import tempfile
 import threading
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 from statistics import median
 
@@ -41,27 +41,31 @@ def _profiled(command, folder):
     return lines, json.loads((folder / "profile.json").read_text())
 
 
-def cost(static, folder, rounds):
-    """The time of a step, in runs that alternate."""
-    ways = {"bare": [], "run --target": RUN, "profile": [*SYNERGY, "profile", "--"]}
+def _runs(command, folder, rounds, first_words=()):
+    """Prints the time of a step, in runs that alternate. Gives each way's first lines too."""
+    profiling = [*SYNERGY, "profile", "-o", str(folder / "profile.json"), "--"]
+    ways, first = {"bare": [], "run --target": RUN, "profile": profiling}, {}
     times_s = defaultdict(lambda: defaultdict(list))
-    for command in ([static, "iterate", "copy", "tiny"], [*TORCH, *TORCH_LOOPS]):
-        for turn in range(rounds):
-            for way in list(ways)[:: -1 if turn % 2 else 1]:
-                for line in _lines([*ways[way], *command]):
-                    times_s[line["loop"]][way].append(line["step_s"])
+    for turn in range(rounds):
+        for way in list(ways)[:: -1 if turn % 2 else 1]:
+            words = first_words[way] if way in first_words and not turn else []
+            lines = _lines([*ways[way], *command, *words])
+            first.setdefault(way, lines)
+            for line in lines:
+                times_s[line["loop"]][way].append(line["step_s"])
     for loop, own in times_s.items():
         bare_s = median(own["bare"])
         spread = np.ptp(own["bare"]) / bare_s
-        ratios = ", ".join(f"{way} {median(own[way]) / bare_s - 1:+.1%}" for way in list(ways)[1:])
+        ratios = ", ".join(f"{way} {median(own[way]) / bare_s - 1:+.2%}" for way in list(ways)[1:])
         print(f"{loop}: {1e6 * bare_s:.1f} us a step (bare runs span {spread:.1%}); {ratios}")
+    return first, json.loads((folder / "profile.json").read_text())["kernels"]
 
 
-def kernels(static, folder, rounds):
-    """A profile's counts and times, against CUDA events and torch.profiler in a bare run."""
-    command = [static, "iterate", "copy", "tiny"]
-    found = {each["name"]: each for each in _profiled(command, folder)[1]["kernels"]}
-    for line in _lines(command):
+def static(program, folder, rounds):
+    """The cost, and a profile's counts and times against CUDA events in a bare run."""
+    first, kernels = _runs([program, "iterate", "copy", "tiny"], folder, rounds)
+    found = {each["name"]: each for each in kernels}
+    for line in first["bare"]:
         ((name, (launches, launch_s)),) = line["kernels"].items()
         own = found[name]
         print(
@@ -69,28 +73,34 @@ def kernels(static, folder, rounds):
             f"{own['time_s'] / own['launches'] / launch_s - 1:+.1%} against events; "
             f"counted from PTX: {own['counted']}; {own['reason']}"
         )
-    for loop in TORCH_LOOPS[:2] + TORCH_LOOPS[3:]:
-        (line,) = _lines([*TORCH, loop, "profiler"])
-        seen = _profiled([*TORCH, loop], folder)[1]["kernels"]
-        found = {readable(each["entry"]): each for each in seen}
-        steps = line["steps"] * 5 // 4 + (loop == "graph")
-        top = sorted(line["a_step"].items(), key=lambda item: -item[1][0] * item[1][1])
-        pairs = [(found[name], *theirs) for name, theirs in top if name in found][:5]
-        exact = sum(own["launches"] == round(count * steps) for own, count, _ in pairs)
-        errors = [
-            f"{own['time_s'] / own['launches'] / mean_s - 1:+.1%}" for own, _, mean_s in pairs
-        ]
+
+
+def pytorch(program, folder, rounds):
+    """The cost, and a profile's counts and times against torch.profiler in a bare run."""
+    words = {"bare": ["profiler"], "run --target": ["profiler", "alternate"]}
+    first, kernels = _runs([*TORCH, *TORCH_LOOPS], folder, rounds, words)
+    (ratios,) = (line["alternated"] for line in first["run --target"] if "alternated" in line)
+    doubt = 2 * np.std(ratios) / len(ratios) ** 0.5
+    print(f"launch_bound, run --target going over stopped: {np.mean(ratios) - 1:+.2%} +/- {doubt:.2%}")
+    for way in words:
+        counts = [sum(count for count, _ in line["a_step"].values()) for line in first[way]]
+        print(f"torch.profiler's GPU events a step, {way}: {counts}")
+    launches, times_s = Counter(), Counter()
+    for line in first["bare"]:
+        steps = line["steps"] + line["steps"] // 4 + (line["loop"] == "graph")
+        for name, (count, mean_s) in line["a_step"].items():
+            launches[name] += count * steps
+            times_s[name] += count * steps * mean_s
+    found = {readable(each["entry"]): each for each in kernels}
+    for name, time_s in [each for each in times_s.most_common() if each[0] in found][:10]:
+        own = found[name]
         print(
-            f"{loop}: of its top {len(pairs)} kernels, {exact} counted exactly; times against "
-            f"torch.profiler {', '.join(errors)}; first from PTX: {seen[0]['counted']}"
+            f"{own['short_name']}: {own['launches']} launches of {launches[name]:.0f}; "
+            f"{own['time_s'] / time_s - 1:+.1%} against torch.profiler; PTX: {own['counted']}"
         )
-    for name, way in (("run --target", RUN), ("profile", [*SYNERGY, "profile", "--"])):
-        lines = _lines([*way, *TORCH, "training", "graph", "profiler"])
-        counts = [sum(count for count, _ in line["a_step"].values()) for line in lines]
-        print(f"torch.profiler inside {name}: {counts} GPU events a step")
 
 
-def counters(static, folder, rounds):
+def counters(program, folder, rounds):
     """Steps for each unit of DRAM activity, in windows of 5 s with and without pauses."""
     import torch
 
@@ -107,7 +117,7 @@ def counters(static, folder, rounds):
     threading.Thread(target=keep_reading, daemon=True).start()
     for name, make in LOOPS.items():
         (step, usual_steps), windows = make(), []
-        for pause_share, seconds in ((0, 1.5), (0, 5), (0.05, 5), (0.3, 5), (0.3, 0.5)):
+        for pause_share, seconds in ((0, 1), (0, 5), (0.05, 5), (0.3, 5), (0.3, 0.3)):
             start_s, steps = time.monotonic(), 0
             while (began_s := time.monotonic()) < start_s + seconds:
                 for _ in range(usual_steps // 50):
@@ -124,26 +134,26 @@ def counters(static, folder, rounds):
         )
 
 
-def memory(static, folder, rounds):
-    lines, profile = _profiled([static, "flood"], folder)
+def memory(program, folder, rounds):
+    lines, profile = _profiled([program, "flood"], folder)
     print(*(lines[at] for at in (0, 1, 4, -1)), sep="\n")
     print(f"profile counted {profile['kernels'][0]['launches']:,} launches. {profile['notes']}")
 
 
 def main():
-    parts = {each.__name__: each for each in (cost, kernels, counters, memory)}
+    parts = {each.__name__: each for each in (static, pytorch, counters, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
-    parser.add_argument("--rounds", type=int, default=4)
+    parser.add_argument("--rounds", type=int, default=2)
     arguments = parser.parse_args()
     os.environ["SYNERGY_READ_ONLY"] = "1"
     print(f"Measured on {find_gpu(0).name}.")
     with tempfile.TemporaryDirectory() as name:
-        static = str(Path(name) / "static")
-        build = ["nvcc", "-O2", "-cudart=static", str(PROGRAMS / "static.cu"), "-o", static]
+        program = str(Path(name) / "static")
+        build = ["nvcc", "-O2", "-cudart=static", str(PROGRAMS / "static.cu"), "-o", program]
         subprocess.run(build, check=True)
         for part in arguments.parts:
-            parts[part](static, Path(name), arguments.rounds)
+            parts[part](program, Path(name), arguments.rounds)
 
 
 if __name__ == "__main__":

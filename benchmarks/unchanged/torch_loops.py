@@ -1,9 +1,13 @@
 """PyTorch loops that know nothing of synergy-ml. Each argument names one, which prints a line.
 
-With `profiler` among them, each loop then also runs under `torch.profiler`.
+With `profiler` among them, each loop then also runs under `torch.profiler`. With `alternate`, the
+launch-bound loop, whose speed differs from process to process, also runs with the parent process
+stopped and going in turn.
 """
 
 import json
+import os
+import signal
 import sys
 import time
 
@@ -84,6 +88,18 @@ def _profiled(step, steps):
     return {each.key: [each.count / steps, each.device_time / 1e6] for each in events}
 
 
+def _alternated(step):
+    ratios = []
+    for turn in range(60):
+        times_s = {}
+        for sent in (signal.SIGSTOP, signal.SIGCONT)[:: -1 if turn % 2 else 1]:
+            os.kill(os.getppid(), sent)
+            times_s[sent] = _timed(step, 25)
+        ratios.append(times_s[signal.SIGCONT] / times_s[signal.SIGSTOP])
+    os.kill(os.getppid(), signal.SIGCONT)
+    return ratios
+
+
 def main(words):
     lines = []
     for name in filter(LOOPS.__contains__, words):
@@ -91,8 +107,11 @@ def main(words):
         _timed(step, steps // 4)
         lines.append((step, {"loop": name, "steps": steps, "step_s": _timed(step, steps)}))
     for step, line in lines:
+        if "alternate" in words and line["loop"] == "launch_bound":
+            line["alternated"] = _alternated(step)
+    for step, line in lines:
         if "profiler" in words:
-            line["a_step"] = _profiled(step, line["steps"] // 5)
+            line["a_step"] = _profiled(step, line["steps"] // 10)
         print(json.dumps(line))
 
 

@@ -139,7 +139,7 @@ def test_a_server_at_half_load_keeps_its_requests_time_within_the_cap(load, kern
         whole = machine.totals().since(start)
         possible_j = Board().possible_saving(load, 0.05) * machine.gpu.untouched_j
     # With no size seen twice, time is taken to follow the clock.
-    assert whole.untouched_j - whole.energy_j > (0.7 if kernels else 0.15) * possible_j
+    assert whole.untouched_j - whole.energy_j > {1: 0.8, 40: 0.6, None: 0.15}[kernels] * possible_j
 
 
 def test_four_coupled_gpus_keep_the_cap():

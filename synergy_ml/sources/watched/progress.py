@@ -8,6 +8,7 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Callable
 from statistics import median
+from typing import Literal
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from synergy_ml.sources.watched.pieces import Piece, Sized, pieces
 
 _LATE_S = 0.1  # a launch's record may come so long after its end
 _FIRST_TIMINGS = 5
+_KNOWN_SHARE = 0.97  # of a piece, or it proves nothing
 _MOST_SIZES = 50_000
 _PACE_S = 0.2
 _MEMORY_S, _BLIND_S, _SEEING_S = 2.0, 0.8, 0.3  # of busy time that no launch explains
@@ -95,27 +97,26 @@ class LaunchProgress:
             by_work[self._work_of(part.kernel)].append(part)
         whole_s = sum(part.seconds for part in piece.parts) or math.inf
         for work, parts in by_work.items():
-            entry = self._entry(work)
-            learner = self._session.learners[work]
-            drops = (learner.lever.worst_drop(each, learner.untouched) for each in shares if each)
-            drop = max(drops, default=0.0)
-            units = sum(part.launches * self._worth_s(part, drop) for part in parts)
-            tally = entry.tallies[max(shares, key=shares.__getitem__)]
+            tally = self._entry(work).tallies[max(shares, key=shares.__getitem__)]
             tally.timed = tally.launches = tally.launches + sum(part.launches for part in parts)
+            own_s = sum(part.seconds for part in parts)
+            recurring = [part for part in parts if part.key in self._timings_s]
+            worths_s = [self._worth_s(part, shares.keys() == {None}) for part in parts]
+            known_s = sum(part.seconds for part, worth in zip(parts, worths_s, strict=True) if worth)
+            units = sum(worths_s) * own_s / known_s if known_s > _KNOWN_SHARE * own_s else None
+            if units is None and any(not self._timings_s.get(part.key) for part in recurring):
+                self._session.learners[work].epoch.windows.bring_forward()  # to time it untouched
             self._announce(work, 0.0)
-            busy_s = piece.busy_s * sum(part.seconds for part in parts) / whole_s
-            self._tell(work, piece.start_s, piece.end_s, busy_s, units)
+            self._tell(work, piece.start_s, piece.end_s, piece.busy_s * own_s / whole_s, units)
 
-    def _worth_s(self, part: Sized, drop: float) -> float:
-        """What is first seen under a setting is taken to have been slowed as much as can be."""
+    def _worth_s(self, part: Sized, is_untouched: bool) -> float:
+        """0 until that size has been seen untouched."""
         if len(self._timings_s) >= _MOST_SIZES:
             self._timings_s.clear()
         timings_s = self._timings_s.setdefault(part.key, [])
-        if part.seconds and not drop and len(timings_s) <= _FIRST_TIMINGS:
-            timings_s += [part.seconds / part.launches] * (1 if timings_s else 2)
-        elif part.seconds and not timings_s:
-            timings_s.append(part.seconds / part.launches * math.exp(-drop))
-        return median(timings_s[1:] or timings_s or [0.0])  # a guess counts only while alone
+        if is_untouched and part.seconds and len(timings_s) < _FIRST_TIMINGS:
+            timings_s.append(part.seconds / part.launches)
+        return part.launches * median(timings_s or [0.0])
 
     def _tell_running(self, now_s: float) -> None:
         """The earliest that has not ended is taken to be running."""
@@ -131,9 +132,12 @@ class LaunchProgress:
             self._running = work
             self._events.append(Upcoming(work, expected_s))
 
-    def _tell(self, work: Work, start_s: float, end_s: float, busy_s: float, units: float) -> None:
+    def _tell(
+        self, work: Work, start_s: float, end_s: float, busy_s: float, units: float | None
+    ) -> None:
         duty = busy_s / (end_s - start_s) if end_s > start_s else 1.0
-        self._events.append(Activity(work, "timed", start_s, end_s, units, duty))
+        kind: Literal["timed", "unknown"] = "unknown" if units is None else "timed"
+        self._events.append(Activity(work, kind, start_s, end_s, units or 0, duty))
         self._book.count_time(self._entries[work], start_s, end_s, duty)
         self._told_s = end_s
         self._paced_busy_s += busy_s
