@@ -81,7 +81,9 @@ def pytorch(program, folder, rounds):
     first, kernels = _runs([*TORCH, *TORCH_LOOPS], folder, rounds, words)
     (ratios,) = (line["alternated"] for line in first["run --target"] if "alternated" in line)
     doubt = 2 * np.std(ratios) / len(ratios) ** 0.5
-    print(f"launch_bound, run --target going over stopped: {np.mean(ratios) - 1:+.2%} +/- {doubt:.2%}")
+    print(
+        f"launch_bound, run --target going over stopped: {np.mean(ratios) - 1:+.2%} +/- {doubt:.2%}"
+    )
     for way in words:
         counts = [sum(count for count, _ in line["a_step"].values()) for line in first[way]]
         print(f"torch.profiler's GPU events a step, {way}: {counts}")

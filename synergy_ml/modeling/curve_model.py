@@ -192,12 +192,12 @@ class CurveModel(Model):
             return "too small to matter"
         if not has_evidence:
             return "no evidence: the typical kernel"
-        if launch and launch.is_latency_bound():
+        readings = [run.dram_active for run in runs if run.dram_active is not None]
+        if launch and launch.is_latency_bound() and max(readings, default=0) < 0.7:
             return "latency-bound"
         slack = posterior.weight @ self._estimator.slack
         if slack < 0.25:
             return "compute-bound"
-        readings = [run.dram_active for run in runs if run.dram_active is not None]
         dram_is_idle = readings and max(readings) < 0.2
         limit = "bound by latency or the host" if dram_is_idle else "memory-bound"
         return limit if slack > 0.55 else f"partly {limit}"

@@ -5,7 +5,6 @@ import html
 import re
 import shlex
 from dataclasses import replace
-from dataclasses import replace
 from xml.etree import ElementTree
 
 import pytest
@@ -95,7 +94,9 @@ def test_the_next_command_quotes_the_plans_name(cli, source, tmp_path):
 def test_the_whole_program_follows_its_longest_kernel(found):
     grid = found[0].model.grid
     copying, iterating = (
-        Program([replace(each, profiled_s=s) for each, s in zip(found, own, strict=True)], grid).answer()
+        Program(
+            [replace(each, profiled_s=s) for each, s in zip(found, own, strict=True)], grid
+        ).answer()
         for own in ([1, 0, 0], [0, 0, 1])
     )
     assert f" {found[0].choices[0].core_mhz} MHz" in copying != iterating

@@ -16,6 +16,8 @@ from synergy_ml.core.events import Activity, Event, Upcoming
 from synergy_ml.core.work import Work
 from synergy_ml.devices.device import Usage
 from synergy_ml.governor.control import Batch, Source
+from synergy_ml.governor.learner import Learner
+from synergy_ml.governor.series import BySetting
 from synergy_ml.sources.pace import Pace
 from synergy_ml.sources.queue.book import Book
 from synergy_ml.sources.queue.entries import Entry
@@ -25,6 +27,8 @@ from synergy_ml.sources.watched.pieces import Piece, Sized, pieces
 _LATE_S = 0.1  # a launch's record may come so long after its end
 _FIRST_TIMINGS = 5
 _KNOWN_SHARE = 0.97  # of a piece, or it proves nothing
+_AS_UNTOUCHED = 0.98
+_LONG_S = 0.2
 _MOST_SIZES = 50_000
 _PACE_S = 0.2
 _MEMORY_S, _BLIND_S, _SEEING_S = 2.0, 0.8, 0.3  # of busy time that no launch explains
@@ -99,24 +103,35 @@ class LaunchProgress:
         for work, parts in by_work.items():
             tally = self._entry(work).tallies[max(shares, key=shares.__getitem__)]
             tally.timed = tally.launches = tally.launches + sum(part.launches for part in parts)
-            own_s = sum(part.seconds for part in parts)
-            recurring = [part for part in parts if part.key in self._timings_s]
-            worths_s = [self._worth_s(part, shares.keys() == {None}) for part in parts]
-            known_s = sum(part.seconds for part, worth in zip(parts, worths_s, strict=True) if worth)
-            units = sum(worths_s) * own_s / known_s if known_s > _KNOWN_SHARE * own_s else None
-            if units is None and any(not self._timings_s.get(part.key) for part in recurring):
-                self._session.learners[work].epoch.windows.bring_forward()  # to time it untouched
+            share = sum(part.seconds for part in parts) / whole_s
             self._announce(work, 0.0)
-            self._tell(work, piece.start_s, piece.end_s, piece.busy_s * own_s / whole_s, units)
+            units = self._units(self._session.learners[work], parts, shares)
+            self._tell(work, piece.start_s, piece.end_s, share * piece.busy_s, units)
 
-    def _worth_s(self, part: Sized, is_untouched: bool) -> float:
-        """0 until that size has been seen untouched."""
+    def _units(self, learner: Learner, parts: list[Sized], shares: BySetting) -> float | None:
+        """None if too much of it is of sizes that have not been timed untouched."""
+        least = sum(  # of its time that it would have taken untouched
+            share * math.exp(-learner.lever.worst_drop(setting, learner.untouched))
+            if setting
+            else share
+            for setting, share in shares.items()
+        )
         if len(self._timings_s) >= _MOST_SIZES:
             self._timings_s.clear()
-        timings_s = self._timings_s.setdefault(part.key, [])
-        if is_untouched and part.seconds and len(timings_s) < _FIRST_TIMINGS:
-            timings_s.append(part.seconds / part.launches)
-        return part.launches * median(timings_s or [0.0])
+        units = known_s = 0.0
+        for part in parts:
+            has_recurred = part.key in self._timings_s
+            timings_s = self._timings_s.setdefault(part.key, [])
+            if least > _AS_UNTOUCHED and part.seconds and len(timings_s) < _FIRST_TIMINGS:
+                timings_s.append(least * part.seconds / part.launches)
+            if has_recurred and not timings_s:
+                learner.epoch.windows.bring_forward()
+            # A long launch must count in any case, or no window would be made long enough for it.
+            if timings_s or part.seconds > _LONG_S:
+                units += part.launches * median(timings_s) if timings_s else least * part.seconds
+                known_s += part.seconds
+        own_s = sum(part.seconds for part in parts)
+        return units * own_s / known_s if known_s > _KNOWN_SHARE * own_s else None
 
     def _tell_running(self, now_s: float) -> None:
         """The earliest that has not ended is taken to be running."""
