@@ -176,7 +176,8 @@ class Control:
             return []
         status, setting = self.device.status(), self.actuator.setting
         verdict = "held" if self._busy == 0 else self.actuator.held(status)
-        self._ignored = self._ignored + 1 if verdict == "ignored" else 0
+        if setting:  # each miss brings on a window, which must not end the count
+            self._ignored = self._ignored + 1 if verdict == "ignored" else 0
         if self._ignored > _IGNORED_READINGS and not own_rank():  # ranks get their fastest wish
             seen = f"it ran at {status.core_mhz},{status.mem_mhz} MHz"
             if setting and not setting.core_mhz:

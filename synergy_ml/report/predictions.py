@@ -79,7 +79,8 @@ def prediction_notes(
 def _fixed_clock_notes(predictions: Sequence[Prediction], model: Model) -> list[str]:
     """How choices without a measurement have done against one clock for all kernels."""
     card, fixed_mhz = model.card, clock(model.fixed_setting(DEFAULT_TARGET, None), model.grid)
-    fixed = f"one fixed clock ({fixed_mhz} MHz for {DEFAULT_TARGET})"
+    unit = " MHz" * fixed_mhz[-1].isdigit()  # a limit brings its own
+    fixed = f"one fixed clock ({fixed_mhz}{unit} for {DEFAULT_TARGET})"
     rows = [row for row in card.accuracy if (row.probes, row.target) == (0, str(DEFAULT_TARGET))]
     if not (rows and card.extractor):
         return [

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import pynvml
 import pytest
 
 import synergy_ml as sy
@@ -100,6 +101,14 @@ def test_where_a_lock_is_refused_the_limit_takes_over():
     assert report.tuning.energy_ratio < 0.97
     assert "The power limit is used instead" in str(report)
     assert f"{report.phases[0].choice.power_limit_w} W: predicted" in str(report)
+
+
+def test_where_a_lock_is_accepted_but_ignored_the_limit_takes_over(monkeypatch):
+    with virtual_machine(BOARD) as machine:
+        monkeypatch.setattr(pynvml, "nvmlDeviceSetGpuLockedClocks", lambda *_: None)
+        report = tuned(machine, 300)
+    assert (report.tuning.lever, report.refusal) == ("power-limit", None)
+    assert report.tuning.energy_ratio < 0.97
 
 
 def test_a_gpu_that_lists_no_clocks_is_governed_by_its_limit():
