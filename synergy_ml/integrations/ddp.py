@@ -1,4 +1,4 @@
-"""The ranks of torch.distributed follow the clock of rank 0, and tell it their energy.
+"""The ranks of torch.distributed follow the setting of rank 0, and tell it their energy.
 
 All ranks take equally long for a step. So the steps of rank 0 show what the whole job loses, as
 long as every rank is slowed and left untouched when it is. They talk through the job's key-value
@@ -14,7 +14,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from synergy_ml.core.settings import Setting
+from synergy_ml.core.settings import LeverName, Setting
 from synergy_ml.governor.driver import Driver
 
 _TURN_S = 0.02
@@ -31,6 +31,11 @@ class Group(NamedTuple):
     store: Any
     rank: int
     size: int
+
+
+class Order(NamedTuple):
+    lever: LeverName
+    share: float  # of the untouched clock, or of the limit that was found
 
 
 class GpuFigures(NamedTuple):
@@ -65,7 +70,7 @@ class RankLink:
         self.lag_s = self.turn_s + _SWITCH_SPREAD_S
         self._group, self._driver, self._control = group, driver, driver.control
         self._figures, self._warn = figures, warn
-        self._share: float | None = None  # of the untouched clock; None is untouched
+        self._order: Order | None = None  # None is untouched
         self._told_s = self._decided_s = -math.inf
         self._has_failed = False
         self._ending, self._woken = threading.Event(), threading.Event()
@@ -84,7 +89,7 @@ class RankLink:
 
     def close(self) -> None:
         """After the device has been let go. It never waits for more than a few seconds."""
-        self._control.agree, self._share = self._alone, None
+        self._control.agree, self._order = self._alone, None
         self._ending.set()
         self._woken.set()
         if self._thread.is_alive():
@@ -102,9 +107,14 @@ class RankLink:
                 self._woken.wait(self.turn_s)
             self.finish()
         except Exception as error:  # the user's program goes on
-            self._has_failed, self._share = True, None
+            self._has_failed, self._order = True, None
             if not self._ending.is_set():
                 self._warn(f"The ranks lost touch, so the GPU stays untouched: {error!r}.")
+
+    def _untouched_share(self) -> float:
+        """As the lever counts shares. 0 until the GPU has been seen at work."""
+        lever, top_mhz = self._control.governor.lever, self._control.governor.seen.top_mhz or 0
+        return top_mhz / lever.highest_mhz if lever.name == "clock" else float(top_mhz > 0)
 
     def _is_time_to_tell(self) -> bool:
         if is_time := self._control.clock() >= self._told_s + _TELL_EVERY_S:
@@ -115,24 +125,29 @@ class RankLink:
 class Leader(RankLink):
     """Rank 0, whose governor decides."""
 
-    _told_share: float | None = None
+    _told: Order | None = None
+    _working_lever: LeverName | None = None
 
     def agree(self, wish: Setting | None) -> Setting | None:
-        top_mhz = self._control.governor.seen.top_mhz
-        if self._has_failed or self._control.refusal:
+        control, order = self._control, None
+        if self._has_failed or control.refusal:
             wish = None
-        share = wish.core_mhz / top_mhz if wish and top_mhz else None
-        self._decided_s = self._control.clock()
-        if share != self._share:
-            self._share = share
+        if taken := control.actuator.setting:  # a lever may turn out not to work
+            self._working_lever = "power-limit" if taken.power_limit_w else "clock"
+        lever = control.governor.lever
+        if wish and lever.name == self._working_lever and (untouched := self._untouched_share()):
+            order = Order(lever.name, lever.share(wish) / untouched)
+        self._decided_s = control.clock()
+        if order != self._order:
+            self._order = order
             self._woken.set()
         return wish
 
     def turn(self) -> None:
-        store, share, is_time = self._group.store, self._share, self._is_time_to_tell()
-        if is_time or share != self._told_share:
-            store.set("clock", json.dumps([share, self._decided_s]))
-            self._told_share = share
+        store, order, is_time = self._group.store, self._order, self._is_time_to_tell()
+        if is_time or order != self._told:
+            store.set("order", json.dumps([order, self._decided_s]))
+            self._told = order
         if is_time:
             self._gather()
 
@@ -152,27 +167,30 @@ class Leader(RankLink):
 
 
 class Follower(RankLink):
-    """Every other rank. It takes the same share of its own untouched clock, as GPUs differ."""
+    """Every other rank. It takes the same share of what it has untouched, as GPUs differ."""
 
     is_paused = False
     _heard_s = -math.inf
 
     def agree(self, wish: Setting | None) -> Setting | None:
-        control, share = self._control, self._share
-        lever, top_mhz = control.clock_lever, control.governor.seen.top_mhz
-        is_stale = control.clock() > self._heard_s + _SILENCE_S
-        if not (share and top_mhz) or is_stale or self.is_paused:
+        control, order = self._control, self._order
+        if not order or self.is_paused or control.clock() > self._heard_s + _SILENCE_S:
             return None
-        return lever.at_share(min(share * top_mhz / lever.highest_mhz, 1) - 1e-9)
+        if order.lever != control.governor.lever.name:
+            with control.lock:
+                control.insist_on(order.lever)
+            return None
+        share = order.share * self._untouched_share()
+        return control.governor.lever.at_share(share - 1e-9) if share else None
 
     def turn(self) -> None:
         store = self._group.store
-        if self._heard_s > -math.inf or store.check(["clock"]):
-            share, decided_s = json.loads(store.get("clock"))
+        if self._heard_s > -math.inf or store.check(["order"]):
+            told, decided_s = json.loads(store.get("order"))
             if decided_s != self._decided_s:
                 self._decided_s, self._heard_s = decided_s, self._control.clock()
-            if share != self._share:
-                self._share = share
+            if (order := told and Order(*told)) != self._order:
+                self._order = order
                 self._driver.wake()
         if self._is_time_to_tell():
             store.set(str(self._group.rank), json.dumps(self._figures()))

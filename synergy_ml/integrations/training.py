@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 from synergy_ml.base.errors import InputError, SynergyError, SynergyWarning
 from synergy_ml.base.files import StrPath
 from synergy_ml.core.prices import Rate, parse_prices
+from synergy_ml.core.settings import LeverName
 from synergy_ml.devices.energy import known_sum
 from synergy_ml.governor.effects import measured_effect
 from synergy_ml.integrations import ddp
@@ -31,6 +32,7 @@ class TuneOptions(TypedDict, total=False):
 
     target: str | None
     max_slowdown: float | None
+    lever: LeverName | None
     device: str | int | None
     model: "StrPath | Model | None"
     price: Rate
@@ -117,7 +119,9 @@ class TrainingTuner:
         if unknown := options.keys() - TuneOptions.__annotations__.keys():
             known = ", ".join(TuneOptions.__annotations__)
             raise InputError(f"{min(unknown)}= is not an option. Choose from {known}.")
-        self._request = parse_request(options.get("target"), options.get("max_slowdown"))
+        self._request = parse_request(
+            options.get("target"), options.get("max_slowdown"), lever=options.get("lever")
+        )
         self._prices = parse_prices(options.get("price"), options.get("carbon"))
         self._device, self._model = options.get("device"), options.get("model")
         self._run: _Run | None = None

@@ -12,6 +12,7 @@ import pytest
 
 import synergy_ml as sy
 from synergy_ml.integrations import ddp
+from tests.standin import nvml
 from tests.standin.fixtures import *  # noqa: F403
 from tests.standin.loads import COMPUTE, MEMORY, Board
 from tests.standin.virtual import virtual_machine
@@ -50,9 +51,9 @@ class Job:
 
 
 @contextmanager
-def job_on(monkeypatch, loads, gpus=None, size=None):
+def job_on(monkeypatch, loads, gpus=None, size=None, board=None):
     gpus = gpus or range(len(loads))
-    with virtual_machine(gpus=len(loads)) as machine:
+    with virtual_machine(board, gpus=len(loads)) as machine:
         for gpu, load in zip(machine.gpus, loads, strict=True):
             gpu.follow(load)
         job = Job(machine, monkeypatch, gpus, size or len(gpus))
@@ -80,6 +81,15 @@ def test_four_ranks_keep_the_saving_of_one_and_total_it(monkeypatch):
 def test_the_cap_holds_where_only_another_rank_is_slowed(monkeypatch):
     with job_on(monkeypatch, [replace(MEMORY, time_s=0 * MEMORY.time_s + 1), COMPUTE]) as job:
         assert 1.02 < job.steps(400) <= 1.05
+
+
+def test_where_no_clock_can_be_locked_the_ranks_follow_the_power_limit(monkeypatch):
+    with job_on(monkeypatch, [MEMORY] * 2, board=Board(limit_w=300)) as job:
+        for gpu in job.machine.gpus:
+            gpu.fail(nvml.NOT_SUPPORTED, "set_core")
+        assert job.steps(300) <= 1.05
+        first, second = (gpu.energy_j() / gpu.untouched_j for gpu in job.machine.gpus)
+    assert 0.9 > second == pytest.approx(first, abs=0.01)
 
 
 def test_a_gpu_that_two_ranks_share_counts_once(monkeypatch):

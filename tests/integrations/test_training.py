@@ -4,7 +4,6 @@ import copy
 import io
 import pickle
 import warnings
-from itertools import count
 
 import pytest
 
@@ -17,7 +16,6 @@ from tests.standin.virtual import virtual_machine
 pytestmark = [pytest.mark.training, pytest.mark.xdist_group("training")]
 each_framework = pytest.mark.parametrize("name", ["pytorch", "huggingface", "lightning"])
 CAPPED = {"target": "MIN_ENERGY", "max_slowdown": 0.05}
-TOKEN_S = 0.1 / 16
 
 
 @pytest.fixture
@@ -44,28 +42,9 @@ def ours(said):
     ids=lambda each: getattr(each, "name", each),
 )
 def test_most_of_the_saving_is_kept_within_the_cap_and_logged(runs, tmp_path, name, load):
-    batches, aside, ratios = count(), [], []
-
-    def work(tokens, trains):
-        if not trains:
-            return pause(lambda: machine.work(COMPUTE, 0.2))
-        machine.work(load, TOKEN_S * tokens * (3 if next(batches) < 6 else 1))
-        return ratios.append(machine.totals().since(start).time_ratio)
-
-    def pause(action):
-        before = machine.totals()
-        action()
-        aside.append(machine.totals().since(before))
-
-    with virtual_machine() as machine:
-        start, options = machine.totals(), {**CAPPED, "price": 0.25}
-        run = runs.Run(tmp_path, work, lambda: pause(lambda: machine.wait(1)), 600, 150, options)
-        runs.FRAMEWORKS[name](run)
-        whole, is_pinned = machine.totals().since(start), machine.gpu.pinned
-    training_j = whole.untouched_j - sum(each.untouched_j for each in aside)
-    saved_j = whole.untouched_j - whole.energy_j
-    assert saved_j / training_j >= 0.85 * Board().possible_saving(load, 0.05)
-    assert (max(ratios) <= 1.05, is_pinned) == (True, False)
+    run, whole, saving, worst_time_ratio = runs.simulate(name, load, tmp_path, price=0.25)
+    assert saving >= 0.85 * Board().possible_saving(load, 0.05)
+    assert worst_time_ratio <= 1.05
     metrics, logged, report = run.tuner.metrics(), run.logged(), run.tuner.report()
     assert 3600 * metrics["gpu_energy_wh"] == pytest.approx(whole.energy_j, rel=0.01)
     low, high = report.tuning.energy_interval

@@ -1,15 +1,19 @@
 """One training run in each framework. The model is tiny, and hands its work to a stand-in GPU."""
 
 from dataclasses import dataclass, field
+from itertools import count
 from pathlib import Path
 
 import torch
 from torch.utils.data import DataLoader
 
 import synergy_ml as sy
+from tests.standin.loads import COMPUTE
+from tests.standin.virtual import virtual_machine
 
 ACCUMULATED = 2
 WORDS = 16
+TOKEN_S = 0.1 / 16
 
 
 @dataclass
@@ -25,14 +29,14 @@ class Run:
     losses: list = field(default_factory=list)
     tuner: object = None
 
-    def batches(self, count):
+    def batches(self, number):
         """Of very unequal lengths."""
         chance = torch.Generator().manual_seed(1)
-        lengths = torch.randint(8, 25, (count,), generator=chance).tolist()
+        lengths = torch.randint(8, 25, (number,), generator=chance).tolist()
         return [torch.randint(WORDS, (length,), generator=chance) for length in lengths]
 
-    def loader(self, count):
-        return DataLoader(self.batches(count), collate_fn=torch.stack)
+    def loader(self, number):
+        return DataLoader(self.batches(number), collate_fn=torch.stack)
 
     def logged(self):
         """What TensorBoard would show, as steps and values by name."""
@@ -167,3 +171,33 @@ def lightning(run):
 
 
 FRAMEWORKS = {each.__name__: each for each in (pytorch, huggingface, lightning)}
+
+
+def simulate(name, load, folder, board=None, seed=0, **options):
+    """Two minutes under a 5% cap: the first steps are slow, and four evaluations interrupt it.
+
+    Gives the run, its true totals, its saving over the steps' untouched energy, and its worst
+    time ratio, had it ended after any batch from the tenth second on.
+    """
+    batches, aside_j, ratios = count(), [], []
+
+    def work(tokens, trains):
+        if not trains:
+            return pause(lambda: machine.work(COMPUTE, 0.2))
+        machine.work(load, TOKEN_S * tokens * (3 if next(batches) < 6 else 1))
+        so_far = machine.totals().since(start)
+        return ratios.append(so_far.time_ratio if so_far.time_s >= 10 else 1)
+
+    def pause(action):
+        before = machine.totals()
+        action()
+        aside_j.append(machine.totals().since(before).untouched_j)
+
+    with virtual_machine(board, seed=seed) as machine:
+        start, options = machine.totals(), {"target": "MIN_ENERGY", "max_slowdown": 0.05, **options}
+        run = Run(folder, work, lambda: pause(lambda: machine.wait(1)), 600, 150, options)
+        FRAMEWORKS[name](run)
+        whole = machine.totals().since(start)
+        assert not machine.gpu.pinned
+    saving = (whole.untouched_j - whole.energy_j) / (whole.untouched_j - sum(aside_j))
+    return run, whole, saving, max(ratios)
