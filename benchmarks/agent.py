@@ -64,6 +64,8 @@ def real_time():
         scrapes(agent, "8 governed GPUs")
         node.gpus[0].read_s = 3600
         scrapes(agent, "one of them hanging")
+        agent.process.kill()
+        wait_for(lambda: not node.state.socket.exists())
 
 
 def _peak_mib():

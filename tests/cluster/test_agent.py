@@ -34,6 +34,7 @@ def node(site):
     with site.node() as node:
         node.devices = add_device_files(node)
         yield node
+    wait_for(lambda: not node.state.socket.exists())  # its keeper leaves after it
 
 
 def container(node, *gpus):
