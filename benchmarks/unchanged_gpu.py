@@ -62,7 +62,10 @@ def _runs(command, folder, rounds, first_words=()):
 
 
 def static(program, folder, rounds):
-    """The cost, and a profile's counts and times against CUDA events in a bare run."""
+    """The cost, and a profile's counts and times against CUDA events in a bare run.
+
+    Around `tiny`, events time the host's launching, and not the kernel.
+    """
     first, kernels = _runs([program, "iterate", "copy", "tiny"], folder, rounds)
     found = {each["name"]: each for each in kernels}
     for line in first["bare"]:
@@ -79,11 +82,9 @@ def pytorch(program, folder, rounds):
     """The cost, and a profile's counts and times against torch.profiler in a bare run."""
     words = {"bare": ["profiler"], "run --target": ["profiler", "alternate"]}
     first, kernels = _runs([*TORCH, *TORCH_LOOPS], folder, rounds, words)
-    (ratios,) = (line["alternated"] for line in first["run --target"] if "alternated" in line)
-    doubt = 2 * np.std(ratios) / len(ratios) ** 0.5
-    print(
-        f"launch_bound, run --target going over stopped: {np.mean(ratios) - 1:+.2%} +/- {doubt:.2%}"
-    )
+    (changes,) = (line["alternated"] for line in first["run --target"] if "alternated" in line)
+    doubt = 2 * np.std(changes) / len(changes) ** 0.5
+    print(f"launch_bound, run --target going over stopped: {np.mean(changes):+.2%} +/- {doubt:.2%}")
     for way in words:
         counts = [sum(count for count, _ in line["a_step"].values()) for line in first[way]]
         print(f"torch.profiler's GPU events a step, {way}: {counts}")

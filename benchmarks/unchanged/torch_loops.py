@@ -6,6 +6,7 @@ stopped and going in turn.
 """
 
 import json
+import math
 import os
 import signal
 import sys
@@ -89,15 +90,15 @@ def _profiled(step, steps):
 
 
 def _alternated(step):
-    ratios = []
-    for turn in range(60):
+    logarithms = []
+    for turn in range(500):
         times_s = {}
         for sent in (signal.SIGSTOP, signal.SIGCONT)[:: -1 if turn % 2 else 1]:
             os.kill(os.getppid(), sent)
-            times_s[sent] = _timed(step, 25)
-        ratios.append(times_s[signal.SIGCONT] / times_s[signal.SIGSTOP])
+            times_s[sent] = _timed(step, 5)
+        logarithms.append(math.log(times_s[signal.SIGCONT] / times_s[signal.SIGSTOP]))
     os.kill(os.getppid(), signal.SIGCONT)
-    return ratios
+    return logarithms
 
 
 def main(words):
@@ -111,7 +112,7 @@ def main(words):
             line["alternated"] = _alternated(step)
     for step, line in lines:
         if "profiler" in words:
-            line["a_step"] = _profiled(step, line["steps"] // 10)
+            line["a_step"] = _profiled(step, min(line["steps"], 100))
         print(json.dumps(line))
 
 
