@@ -14,7 +14,8 @@ body { font: 15px/1.5 system-ui, sans-serif; color: #1c1c1c; background: white;
 h1 { font-size: 1.6rem; margin-bottom: .3rem } h2 { font-size: 1.2rem; margin-top: 2.2rem }
 .sheet { overflow-x: auto; margin: 1rem 0 }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .25rem .8rem; white-space: nowrap }
+th, td { padding: .25rem .6rem; white-space: nowrap; font-size: 14px }
+td:nth-child(n+10) { white-space: normal }
 th { border-bottom: 2px solid #444 } td { border-bottom: 1px solid #e3e3e3 }
 td:first-child { white-space: normal; overflow-wrap: anywhere; min-width: 12rem }
 .answer { font-size: 1.25rem; font-weight: 600 }
