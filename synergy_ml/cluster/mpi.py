@@ -98,8 +98,8 @@ class MpiQueue(Queue):
         if wishes[2] != -wishes[3]:
             self._notices.warn(
                 "progress",
-                "The ranks entered different phases at once, which therefore ran at the default "
-                "clock. Enter phases in one order on all ranks, or pass agree=False.",
+                "The ranks entered different phases at once, which therefore ran untouched. "
+                "Enter phases in one order on all ranks, or pass agree=False.",
             )
             return 0, 0
         return round(wishes[0] * defaults_mhz[0]), round(wishes[1] * defaults_mhz[1])

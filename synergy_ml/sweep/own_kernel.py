@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from synergy_ml.analysis.extract import analyse_source
 from synergy_ml.base.errors import InputError, SynergyError, SynergyWarning
@@ -21,6 +21,8 @@ from synergy_ml.devices.discovery import find_gpu
 from synergy_ml.launch.interface import KernelSource, as_dim3, scalar_arguments
 from synergy_ml.launch.launchers import Launcher
 from synergy_ml.launch.runtimes import launcher_for
+from synergy_ml.report.curves import curve_frame, curve_sheet
+from synergy_ml.report.display import Block, Displayed
 from synergy_ml.sweep.plan import DEFAULT_CLOCK_COUNT
 from synergy_ml.sweep.point import DEFAULT_WINDOW_S
 from synergy_ml.sweep.rigs import gpu_facts, require_sole_use
@@ -29,11 +31,15 @@ from synergy_ml.sweep.workloads import Workload, feature_columns, work_digest
 from synergy_ml.tables.sweep_reader import read_sweeps
 from synergy_ml.tables.sweep_writer import storable_name
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+    from pandas import DataFrame
+
 Clocks = int | Literal["default"] | Iterable[int | tuple[int, int]]
 
 
-@dataclass(frozen=True)
-class MeasuredKernel:
+@dataclass(frozen=True, repr=False)
+class MeasuredKernel(Displayed):
     name: str
     curve: Curve
     time_s: float  # of one launch at the default clock, as is the energy
@@ -49,6 +55,20 @@ class MeasuredKernel:
         """The best of the clocks that were measured."""
         check_slowdown(max_slowdown)
         return choose(self.curve, parse_target(target), max_slowdown)
+
+    def to_dataframe(self) -> "DataFrame":
+        """A row for each setting."""
+        return curve_frame(self.curve, self.time_s, self.energy_j)
+
+    def plot(self, path: StrPath | None = None) -> "Figure":
+        """Its time and energy over the clock, and its Pareto front."""
+        from synergy_ml.report.plots import Picture, draw
+
+        return draw([Picture(self.name, self.basis, self.curve, [self.choose()])], path)
+
+    def _blocks(self) -> Iterable[Block]:
+        yield f"{self.name}, {self.basis}: {self.time_s:.4g} s and {self.energy_j:.4g} J a launch."
+        yield curve_sheet(self.curve)
 
 
 def sweep_kernel(
