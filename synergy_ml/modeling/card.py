@@ -8,6 +8,9 @@ from msgspec import Meta
 
 from synergy_ml.core.schemas import Amount, Count
 
+# A lead over the fixed clock smaller than this is within the noise of a sweep.
+CLEAR_LEAD = 0.002
+
 _Fact = Annotated[float, Meta(ge=1e-9, le=1e30)]
 
 

@@ -29,9 +29,12 @@ def held_clocks(power: DevicePower, kernels: Kernels, clocks: Clocks, limit_w: F
         # The limit holds from moment to moment, so the time spent waiting does not dilute power.
         busy = kernels.timing.time_ratio(steps) - kernels.timing.fixed[:, None]
         watts = power.power_w(steps, busy, kernels.core_w, kernels.memory_w)
-        above = np.clip((watts[:, None] <= limit_w[:, at, None]).sum(axis=2), 1, len(cores) - 1)
+        own_w = limit_w[:, at]
+        if (own_w == own_w[:, :1]).all():  # mostly so, and far quicker
+            own_w = own_w[:, :1]
+        above = np.clip((watts[:, None] <= own_w[:, :, None]).sum(axis=2), 1, len(cores) - 1)
         low_w, high_w = watts[rows, above - 1], watts[rows, above]
-        along = np.clip((limit_w[:, at] - low_w) / (high_w - low_w + 1e-9), 0, 1)
+        along = np.clip((own_w - low_w) / (high_w - low_w + 1e-9), 0, 1)
         highest[:, at] = cores[above - 1] + along * (cores[1] - cores[0])
     return Clocks(np.minimum(clocks.core, highest).astype(clocks.core.dtype), clocks.mem)
 

@@ -5,14 +5,11 @@ from itertools import groupby
 from statistics import fmean
 
 from synergy_ml.base.text import printable
-from synergy_ml.modeling.card import Accuracy, ModelCard
+from synergy_ml.modeling.card import CLEAR_LEAD, Accuracy, ModelCard
 from synergy_ml.modeling.evaluation import Evaluation
 from synergy_ml.modeling.model import Model
 from synergy_ml.report.sheets import Sheet, change, clock, percent
 from synergy_ml.tables.sweeps import OWN_EXTRACTOR
-
-# A lead over the fixed clock smaller than this is within the noise of a sweep.
-CLEAR_LEAD = 0.002
 
 
 def evidence(probes: int) -> str:

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from synergy_ml.analysis.ptx.short_names import short_names
 from synergy_ml.core.targets import DEFAULT_TARGET
+from synergy_ml.modeling.card import CLEAR_LEAD
 from synergy_ml.modeling.model import Model, in_words
 from synergy_ml.modeling.prediction import Prediction
-from synergy_ml.report.accuracy import CLEAR_LEAD
 from synergy_ml.report.sheets import Sheet, change, clock, percent
 from synergy_ml.tables.sweeps import OWN_EXTRACTOR
 
