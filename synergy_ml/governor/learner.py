@@ -211,6 +211,9 @@ class Learner:
             if epoch.untouched and self.seen.has_left(epoch.untouched.core_mhz, _OTHER_CLOCK):
                 self._begin_epoch()
                 return True
+            if (held_mhz := self.seen.least_mhz or 0) > epoch.ceiling_mhz * (1 + _OTHER_CLOCK):
+                epoch.ceiling_mhz = held_mhz  # what throttled it has passed, as other work does
+                self.version += 1
             if isinstance(self.lever, PowerLimitLever) and not epoch.levels:
                 self._weigh_limits(self.lever)
             self.time.response.unproven = self.power.response.unproven = 0.0

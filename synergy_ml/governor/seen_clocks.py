@@ -46,6 +46,11 @@ class SeenClocks:
         """The highest untouched clock of late, since a power cap makes that waver."""
         return max(self._untouched_mhz, default=None)
 
+    @property
+    def least_mhz(self) -> int | None:
+        """The lowest untouched clock of late."""
+        return min(self._untouched_mhz, default=None)
+
     def lately_mhz(self, limit: Setting) -> list[int]:
         """The latest clocks under a power limit, ascending."""
         return sorted(self._limited_mhz.get(limit, ()))

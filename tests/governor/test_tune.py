@@ -17,7 +17,7 @@ from synergy_ml.sources import learned
 from tests.queue.opencl_rig import sets
 from tests.standin import nvml
 from tests.standin.fixtures import wait_for
-from tests.standin.loads import COMPUTE, MEMORY, Board
+from tests.standin.loads import COMPUTE, MEMORY, Board, made_up
 from tests.standin.virtual import virtual_machine
 
 CAPPED = {"target": "MIN_ENERGY", "max_slowdown": 0.05}
@@ -171,3 +171,18 @@ def test_slow_first_steps_leave_no_debt():
         start = machine.totals()
         steps(machine, tuning, MEMORY, 30)
         assert machine.totals().since(start).energy_ratio < 0.85
+
+
+def test_a_pause_that_the_power_cap_throttled_bars_no_clock_for_the_steps():
+    board, load = Board(limit_w=230), made_up(0.1, activity=0.5)
+    assert board.untouched_mhz(COMPUTE) < 0.9 * board.untouched_mhz(load)
+    with virtual_machine(board) as machine, sy.tune(**CAPPED) as tuning:
+        while machine.totals().untouched_s < 10 or not machine.gpu.pinned:
+            steps(machine, tuning, load, 1)
+        with tuning.paused():
+            machine.work(COMPUTE, 1)
+        start = machine.totals()
+        steps(machine, tuning, load, 200)
+        assert 1 - machine.totals().since(start).energy_ratio > 0.85 * board.possible_saving(
+            load, 0.05
+        )
