@@ -213,7 +213,7 @@ static inline void synergy_tell_(int slot) {
     errno = users_errno;
 }
 
-__attribute__((destructor)) static void synergy_exit_(void) {
+__attribute__((destructor, unused)) static void synergy_exit_(void) {
     if (synergy_state_1_.status > 0) synergy_tell_(-1);
 }
 

@@ -65,7 +65,7 @@ def built(runtime: Runtime, folder: Path) -> Path:
 
 
 def _cupti_paths() -> str:
-    """A toolkit's come first, since it was chosen to suit the driver."""
+    """The installed package's come first, as the newest: 13.0 keeps some memory for each launch."""
     homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda"]
     if nvcc := shutil.which("nvcc"):
         homes.insert(0, str(Path(nvcc).resolve().parents[1]))
@@ -76,5 +76,5 @@ def _cupti_paths() -> str:
         for folder in ("extras/CUPTI/lib64", "lib64", "lib", "lib/*-linux-gnu")
         for path in Path(home).glob(f"{folder}/{pattern}")
     ]
-    found += tools.in_package("nvidia", f"*/lib/{pattern}")
+    found = [*reversed(tools.in_package("nvidia", f"*/lib/{pattern}")), *found]
     return os.pathsep.join(dict.fromkeys(map(str, found)))
