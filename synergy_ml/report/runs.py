@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from synergy_ml.analysis.ptx.short_names import short_names
 from synergy_ml.base.files import JsonFormat, StrPath
 from synergy_ml.core.notices import Notice
 from synergy_ml.core.prices import Cost, Prices
@@ -113,7 +114,11 @@ def report_blocks(report: Report) -> Iterator[Block]:
 def _named_rows(report: Report) -> list[tuple[str, Row]]:
     """Each phase is followed by its kernels."""
     lines = [(row.path, 0, row.path + "/", row) for row in report.phases]
-    lines += [(row.phase or "", 1, row.path, row) for row in report.kernels]
+    short = short_names(row.name for row in report.kernels if row.name.startswith("_Z"))
+    for row in report.kernels:
+        lines.append(
+            (row.phase or "", 1, replace(row, name=short.get(row.name, row.name)).path, row)
+        )
     return [(name, row) for *_, name, row in sorted(lines, key=lambda line: line[:2])]
 
 
