@@ -7,6 +7,8 @@ unexport PYTHONDONTWRITEBYTECODE
 
 demo: .venv/.installed
 	$(BIN)/synergy-ml predict examples/kernels.cu examples/kernels.cl --model v100
+	@echo
+	$(BIN)/python -m tests.standin.demo
 
 test: .venv/.developer
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadgroup
@@ -22,7 +24,7 @@ frameworks: .venv/.developer
 	$(BIN)/pip install --quiet --no-compile torch==2.13.0 accelerate lightning tensorboard transformers
 
 .venv/.installed: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --no-compile --editable .
+	$(BIN)/pip install --quiet --no-compile --editable . greenlet pytest
 	touch $@
 
 .venv/.developer: pyproject.toml | $(BIN)/pip

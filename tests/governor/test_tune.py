@@ -15,7 +15,7 @@ from synergy_ml.keeper.limits import Limits
 from synergy_ml.report.runs import Report
 from synergy_ml.sources import learned
 from tests.queue.opencl_rig import sets
-from tests.standin import nvml
+from tests.standin import demo, nvml
 from tests.standin.fixtures import wait_for
 from tests.standin.loads import COMPUTE, MEMORY, Board, made_up
 from tests.standin.virtual import virtual_machine
@@ -186,3 +186,11 @@ def test_a_pause_that_the_power_cap_throttled_bars_no_clock_for_the_steps():
         assert 1 - machine.totals().since(start).energy_ratio > 0.85 * board.possible_saving(
             load, 0.05
         )
+
+
+def test_the_demo_is_labelled_and_saves_within_its_cap(capsys):
+    demo.main()
+    first, *lines = capsys.readouterr().out.splitlines()
+    time, energy = (float(cell.rstrip("%")) for cell in lines[7].split()[-2:])
+    assert first.startswith("SIMULATED")
+    assert energy < -15 < 0 < time <= 5

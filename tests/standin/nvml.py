@@ -2,7 +2,9 @@
 
 import ctypes
 import mmap
+import shutil
 import subprocess
+import sys
 import time
 import uuid
 from ctypes import c_char, c_double, c_int64
@@ -123,7 +125,19 @@ class _State(ctypes.Structure):
 
 def compile_library(source, library, *flags):
     library.parent.mkdir(parents=True, exist_ok=True)
-    command = ["gcc", "-shared", "-fPIC", "-Wall", "-Werror", *flags, "-o", library, source, "-lm"]
+    compiler = ["gcc"] if shutil.which("gcc") else [sys.executable, "-m", "ziglang", "cc"]
+    command = [
+        *compiler,
+        "-shared",
+        "-fPIC",
+        "-Wall",
+        "-Werror",
+        *flags,
+        "-o",
+        library,
+        source,
+        "-lm",
+    ]
     subprocess.run(command, check=True)
     return library
 
