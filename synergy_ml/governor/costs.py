@@ -42,5 +42,8 @@ def plan_costs(entry: PlanEntry, untouched_mhz: float, drops: Floats, insistence
     wanted = 0.0 if is_default else max(math.log(untouched_mhz / entry.choice.core_mhz), 0.0)
     chosen, curve = int(np.argmin(abs(drops - wanted))), rebased(entry.curve, untouched_mhz, drops)
     time, energy = np.exp(curve.time), np.exp(curve.time + curve.power)
-    costs = target_costs(parse_target(entry.choice.target), time, energy, chosen)
+    target = parse_target(entry.choice.target)
+    if entry.choice.mem_mhz != entry.curve.grid.default.mem_mhz:
+        return target_costs(target, time, energy)  # its core clock suits only that memory clock
+    costs = target_costs(target, time, energy, chosen)
     return np.asarray(costs + insistence * (abs(drops - drops[chosen]) - drops[chosen]))

@@ -53,6 +53,13 @@ def test_a_plain_program_gets_the_plans_best_single_clock(gpu, cli, plan, tmp_pa
     assert not gpu.pinned
 
 
+def test_a_core_clock_that_suits_another_memory_clock_is_not_the_single_clock(cli):
+    words = "predict", EXAMPLES / "kernels.cu", "--model", "titanx", "--target", "MIN_ENERGY"
+    found = cli(*words, "--gpu-freq", "--json").json
+    assert len({kernel["choices"][0]["mem_mhz"] for kernel in found["kernels"]}) == 2
+    assert found["gpu_freq"]["energy_ratio"] <= 1
+
+
 def test_the_single_clock_weighs_entries_by_their_time(gpu, plan, tmp_path):
     stored = read_plan(plan)
     thrifty = stored.entries[0]
