@@ -38,6 +38,7 @@ def _keep(folder: StateFolder) -> None:
 
 def main() -> None:
     os.umask(0o077)
+    os.closerange(3, os.sysconf("SC_OPEN_MAX"))  # it outlives the program whose files these are
     folder = StateFolder(Path(sys.argv[1]))
     try:
         folder.prepare()

@@ -4,7 +4,6 @@ import json
 import os
 import select
 import socket
-import subprocess
 import sys
 import threading
 import time
@@ -307,21 +306,16 @@ def connect(folder: StateFolder) -> socket.socket:
             raise DeviceError(f"the clock keeper did not start; see {folder.log}")
         try:
             _start_keeper(folder)
-        except (OSError, subprocess.TimeoutExpired) as error:
+        except OSError as error:
             raise DeviceError(f"the clock keeper did not start: {error}") from None
     return connection
 
 
-def keeper_process(module: str, argument: str) -> dict[str, Any]:
-    """Arguments of `subprocess.Popen`. It runs this package's code, in a session of its own."""
+def keeper_command(module: str, argument: str) -> tuple[list[str], dict[str, str]]:
+    """The words and the environment that run a module of this very package."""
     package_parent = str(Path(__file__).resolve().parents[2])
     search_path = os.pathsep.join(filter(None, [package_parent, os.environ.get("PYTHONPATH")]))
-    return {
-        "args": [sys.executable, "-P", "-m", module, argument],
-        "stdin": subprocess.DEVNULL,
-        "env": {**os.environ, "PYTHONPATH": search_path},
-        "start_new_session": True,
-    }
+    return [sys.executable, "-P", "-m", module, argument], {**os.environ, "PYTHONPATH": search_path}
 
 
 def _start_keeper(folder: StateFolder) -> None:
@@ -329,12 +323,14 @@ def _start_keeper(folder: StateFolder) -> None:
     flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | os.O_NOFOLLOW
     with os.fdopen(os.open(folder.log, flags, 0o600), "rb") as log:
         earlier_bytes = log.seek(0, os.SEEK_END)
-        status = subprocess.call(
-            **keeper_process("synergy_ml.keeper", str(folder.path)),
-            stdout=log,
-            stderr=log,
-            timeout=_PATIENCE_S,
-        )
+        words, environment = keeper_command("synergy_ml.keeper", str(folder.path))
+        files: list[tuple[Any, ...]] = [(os.POSIX_SPAWN_DUP2, log.fileno(), to) for to in (1, 2)]
+        files.append((os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0))
+        # `subprocess` would wait on a pipe, which a fork in another thread can keep open.
+        starter = os.posix_spawn(words[0], words, environment, file_actions=files, setsid=True)
+        status = 0
+        with suppress(ChildProcessError):  # in a program that ignores SIGCHLD
+            status = os.waitstatus_to_exitcode(os.waitpid(starter, 0)[1])
         if status:
             log.seek(earlier_bytes)
             lines = log.read().decode(errors="replace").splitlines() or [f"status {status}"]

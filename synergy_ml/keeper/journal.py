@@ -44,7 +44,8 @@ class Journal:
 
     def __init__(self, path: Path) -> None:
         self._path = path
-        self.entries = self._read() if path.exists() else []
+        is_written = path.exists() and path.stat().st_size  # a power cut may leave it empty
+        self.entries = self._read() if is_written else []
 
     def of(self, device_id: str) -> dict[str, Entry]:
         """By knob, in the order in which they were first set."""
@@ -68,7 +69,8 @@ class Journal:
             self._path.unlink(missing_ok=True)
         elif entries != self.entries:
             document = _FORMAT.dumps({"pins": [entry._asdict() for entry in entries]})
-            write_state(self._path, document, mode=0o644)
+            # Waiting for the disk would delay a restore, and a power cut resets the GPU anyway.
+            write_state(self._path, document, mode=0o644, durable=False)
         self.entries = entries
 
     def _read(self) -> list[Entry]:

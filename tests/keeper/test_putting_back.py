@@ -131,6 +131,11 @@ def test_a_version_1_journal_is_restored_from(gpu, journal):
     assert gpu.settings == (0, 0, 0, 0, 400.5)
 
 
+def test_a_journal_that_a_power_cut_has_emptied_stops_nothing(journal):
+    journal.touch()
+    assert Journal(journal).entries == []
+
+
 def test_a_version_2_journal_opens(journal):
     journal.write_text(JOURNAL_VERSION_2)
     expected = Entry("nvidia", "GPU-1", "power limit", True, (400_000,), (250_000,))

@@ -7,10 +7,9 @@ import subprocess
 import time
 from collections.abc import Hashable, Sequence
 from dataclasses import asdict
-from typing import Any
 
 from synergy_ml.base.errors import SynergyError
-from synergy_ml.keeper.client import KeeperClient, is_served, keeper_process
+from synergy_ml.keeper.client import KeeperClient, is_served, keeper_command
 from synergy_ml.keeper.errors import DeviceError
 from synergy_ml.keeper.limits import Limits
 from synergy_ml.keeper.state import StateFolder
@@ -28,7 +27,7 @@ class Keeping:
                 "agent as another user than root, for its metrics alone."
             )
         told = {"agent_pid": os.getpid(), "gid": gid, "devices": gpu_ids, "limits": asdict(limits)}
-        self._options: dict[str, Any] = keeper_process("synergy_ml.keeper.agent", json.dumps(told))
+        self._command = keeper_command("synergy_ml.keeper.agent", json.dumps(told))
         self._client = KeeperClient(self._folder)
         self._start()
 
@@ -53,7 +52,10 @@ class Keeping:
         self._process.wait()
 
     def _start(self) -> None:
-        self._process = subprocess.Popen(**self._options)
+        words, environment = self._command
+        self._process = subprocess.Popen(
+            words, stdin=subprocess.DEVNULL, env=environment, start_new_session=True
+        )
         while not is_served(self._folder):
             if self._process.poll() is not None:
                 raise SynergyError("The agent's keeper did not start, for the reason above.")
