@@ -26,6 +26,11 @@ from synergy_ml.core.prices import parse_prices
 
 SETTINGS = WRAPPER_SETTINGS
 
+_ONE_RANK = (
+    "This is one rank's profile, with all the energy of its GPU. Of ranks that name the same "
+    "file, the last to end keeps it."
+)
+
 
 def command(
     words: Annotated[list[str], typer.Argument(metavar="COMMAND", help="Best put after --.")],
@@ -57,6 +62,7 @@ def command(
         import msgspec
 
         from synergy_ml.base.errors import SynergyError
+        from synergy_ml.base.launcher import own_rank
         from synergy_ml.commands.profile_advice import advise, next_command
         from synergy_ml.commands.profiling import measured_profile, record_command
         from synergy_ml.core.plans import PLAN_FORMAT, write_plan
@@ -76,7 +82,7 @@ def command(
         status, result, recording = record_command(words, options)
         profile, keys = measured_profile(recording, result)
         profile.command, profile.exit_status, profile.max_slowdown = words, status, cap
-        profile.notes += result.notes if not profile.devices else ()
+        profile.notes += [_ONE_RANK] * bool(own_rank())
         if advice := advise(profile, keys, recording, loaded, asked, usual):
             profile.next_command = next_command(profile, asked or usual, devices or ())
         if plan and not (advice and advice.plan.entries):

@@ -62,7 +62,7 @@ def command_clocks(devices: list[Device], options: Options) -> Iterator[CommandC
                 raise InputError(f"{refusal} No target can be tested here.")
         outside = Outside(gpus, request, plan, options, clocks.notices, held)
         stack.callback(outside.end)
-        hand_over = (lambda: None) if options.signal in _FROM_OUTSIDE else outside.end
+        hand_over = (lambda: None) if options.signal in _FROM_OUTSIDE else outside.hand_over
         with Host(plan, request, gpus, hand_over, outside.watching()) as host:
             host.warned_of_refusal = any(refusals)
             if plan and any(refusals):

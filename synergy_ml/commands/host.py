@@ -4,6 +4,7 @@ import json
 import socket
 import tempfile
 import threading
+import time
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
@@ -69,8 +70,9 @@ class Host:
         with self._stack:
             self._listener.shutdown(socket.SHUT_RDWR)
             self._accepting.join()
+            until_s = time.monotonic() + _LAST_WORDS_S
             for connection, thread in self._clients:
-                thread.join(_LAST_WORDS_S)
+                thread.join(until_s - time.monotonic())
                 with suppress(OSError):
                     connection.shutdown(socket.SHUT_RDWR)
                 thread.join()

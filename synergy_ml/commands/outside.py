@@ -40,7 +40,7 @@ class Outside:
         self._notices, self._held = notices, held
         self._planned = {entry.name for entry in plan.entries} if plan else set()
         self._governing: Governing | None = None
-        self._lock, self._has_ended = threading.Lock(), False
+        self._lock, self._has_ended, self._saw_others = threading.Lock(), False, False
         self._allowances: dict[str, tuple[float, float]] = {}  # launches left, as of when
         if request.target and options.signal != "program":
             self._govern()
@@ -61,11 +61,12 @@ class Outside:
         with self._lock:
             if self._has_ended or self._is_too_fast(device, launches):
                 return False
-            if not self._governing and device in self._gpus:
+            if self._plan and not self._governing and device in self._gpus:
                 kernels = np.unique(launches["kernel"]).tolist()
                 if self._planned.intersection(map(self.code.plain_name, kernels)):
                     self._held.close()
                     self._govern()
+                self._saw_others = not self._governing
             if self._governing:
                 self._governing.hear(device, launches)
             return True
@@ -75,13 +76,17 @@ class Outside:
             if self._governing:
                 self._governing.process_ended()
 
+    def hand_over(self) -> None:
+        with self._lock:
+            self._has_ended, self._saw_others = True, False
+            self._held.close()
+
     def end(self) -> None:
         with self._lock:
-            self._has_ended = True
-            if self.code.names and not self._governing:
+            if self._saw_others:
                 message = "No kernel of the plan was seen, so all ran at its best single clock."
                 self._notices.note("plan", message)
-            self._held.close()
+        self.hand_over()
 
     def _govern(self) -> None:
         governing = Governing(self._gpus, self._request, self._notices, self._plan, self.code)

@@ -106,7 +106,9 @@ def _estimate(
     floored = Band(*(np.maximum(each, 1.0) for each in (time.expected, time.low, time.high)))
     if estimate.curve.grid.settings[-1] == estimate.curve.grid.default:
         estimate = replace(estimate, curve=replace(estimate.curve, time=floored))
-    if dram_active is None or kernel.ran_alone or estimate.reason == "too small to matter":
+    if estimate.reason == "too small to matter":  # each one is, but together they may be all
+        return replace(estimate, reason="short launches")
+    if dram_active is None or kernel.ran_alone:
         return estimate
     return replace(estimate, reason=f"in a mix that is {estimate.reason}")
 

@@ -85,8 +85,9 @@ def record_command(command: Sequence[str], options: Options) -> tuple[int, Resul
         devices = stack.enter_context(open_panel(options.devices)).devices
         gpus, named = [device for device in devices if device.is_gpu], bool(options.devices)
         stack.callback(recording.close)
-        runtimes, notices = ("cuda", "opencl"), recording.notices
-        watching = Watching(recording, runtimes, "profile", gpus, notices, were_named=named)  # type: ignore[arg-type]
+        watching = Watching(
+            recording, ("cuda", "opencl"), "profile", gpus, recording.notices, were_named=named
+        )
         host = stack.enter_context(Host(None, Request(), gpus, lambda: None, watching))
         for gpu in gpus:
             recording.follow(gpu)
@@ -114,20 +115,28 @@ def measured_profile(recording: Recording, result: Result) -> tuple[Profile, lis
         kernels.append(_kernel(OTHERS, others, None))
     notes = [each.message for each in recording.notices.all] + [_NO_LAUNCH] * (not by_key)
     used = [device for device in result.devices if device.id in names]
+    notes += dict.fromkeys(note for device in used for note in device.notes)
+    notes += [note for note in result.notes if not note.startswith("CPU energy")]
+    is_replayed = any(device.method == "replayed" for device in used)
+    for kernel in kernels:
+        kernel.method = "replayed" if is_replayed and kernel.energy_j else kernel.method
     energies_j = [device.energy_j for device in used if device.energy_j is not None]
     profile = Profile(
         devices=[device.name for device in used],
         time_s=result.time_s,
         energy_j=sum(energies_j) if used and len(energies_j) == len(names) else None,
+        replayed=is_replayed,
         kernels=kernels,
         notes=notes,
     )
-    if unseen_s := sum(map(_unseen_s, tallies)):
+    seen_s = sum(tally.busy_s for tally in tallies)
+    # The counters begin before the command, and end after it.
+    unseen_s = max(min(sum(map(_unseen_s, tallies)), len(names) * result.time_s - seen_s), 0.0)
+    if unseen_s:
         kernels.append(_unseen(tallies, unseen_s, profile))
         notes += [_PARTLY_SEEN] * bool(by_key)
     if names:
-        busy_s = unseen_s + sum(tally.busy_s for tally in tallies)
-        profile.idle_share = max(1 - busy_s / len(names) / result.time_s, 0.0)
+        profile.idle_share = max(1 - (seen_s + unseen_s) / len(names) / result.time_s, 0.0)
         session = recording.sessions[names[0]]
         profile.untouched_mhz = session.core_mhz(None, None)
         drawn = {key: short[code.names[key]] for key in keys[:_DRAWN_KERNELS]}
@@ -174,12 +183,13 @@ def _unseen(tallies: Sequence[LaunchTally], time_s: float, profile: Profile) -> 
     """The counters alone tell of it. It gets the run's mean power, which is rather too little."""
     dram_s = sum(tally.counted_dram_s for tally in tallies)
     share = time_s / len(tallies) / profile.time_s
+    left_j = (profile.energy_j or 0.0) - sum(each.energy_j or 0.0 for each in profile.kernels)
     return ProfiledKernel(
         name=UNSEEN,
         short_name=UNSEEN,
         launches=0,
         time_s=time_s,
-        energy_j=profile.energy_j and profile.energy_j * min(share, 1.0),
+        energy_j=profile.energy_j and max(min(profile.energy_j * share, left_j), 0.0),
         method="estimate",
         dram_active=min(dram_s / sum(tally.counted_busy_s for tally in tallies), 1.0),
         ran_alone=not any(tally.kernels for tally in tallies),

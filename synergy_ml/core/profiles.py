@@ -63,6 +63,7 @@ class Profile(Struct, kw_only=True):
     devices: list[str] = []  # the names of those that did its work
     time_s: Amount = 0.0
     energy_j: Amount | None = None  # of those devices
+    replayed: bool = False  # every energy is a sweep's, and none was measured
     idle_share: Amount | None = None  # of their time, with no kernel running
     untouched_mhz: int | None = None
     model: str | None = None

@@ -1,6 +1,7 @@
 """A measurement, in rows and words."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from synergy_ml.devices.clock_watch import ClockRecord
 from synergy_ml.devices.energy import Energy
@@ -43,10 +44,16 @@ def result_blocks(result: Result) -> Iterator[Block]:
         headers = ["region", "count", "time s", *figures, "method"]
         yield from ("", Sheet(headers, rows, headers[1:-1]))
     yield from _remarks(result)
-    for report in result.queues:
+    totalled = result.prices.cost(result.total.energy_j, result.saved_j)
+    for document in result.queues:
         from synergy_ml.report.runs import Report, report_blocks  # brings NumPy
 
-        yield from ("", *report_blocks(Report.from_dict(report)))
+        report = Report.from_dict(document)  # what the total has told is not told again
+        if totalled:
+            report = replace(report, cost=None)
+        if result.saved_j:
+            report = replace(report, tuning=replace(report.tuning, saved_j=None))
+        yield from ("", *report_blocks(report))
 
 
 def short_id(device_id: str) -> str:

@@ -75,11 +75,12 @@ def _headline(profile: Profile, prices: Prices) -> Iterator[str]:
     if profile.energy_j is not None:
         names = ", ".join(dict.fromkeys(profile.devices))
         count = f"{len(profile.devices)} × " * (len(profile.devices) > 1)
-        measured += f" and {energy_text(profile.energy_j)} on {count}{names}"
+        energy = energy_text(profile.energy_j) + " (replayed)" * profile.replayed
+        measured += f" and {energy} on {count}{names}"
     if profile.untouched_mhz:
         measured += f", at {profile.untouched_mhz} MHz"
     idle = profile.idle_share
-    yield measured + ("." if idle is None else f"; no kernel ran for {idle:.0%} of the time.")
+    yield measured + ("." if idle is None else f"; idle for {idle:.0%} of the time.")
 
 
 def _kernel_sheet(profile: Profile, most: int) -> Sheet:

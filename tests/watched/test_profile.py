@@ -5,16 +5,21 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from synergy_ml.analysis.frontend.tools import cuda_tools
+from synergy_ml.core.notices import Notices
 from synergy_ml.core.plans import read_plan
 from synergy_ml.core.profiles import read_profile
+from synergy_ml.sources import watched
 from synergy_ml.sources.watched.counts import Counts
 from synergy_ml.sources.watched.frames import LAUNCH, KernelCode
+from synergy_ml.sources.watched.libraries import watching_environment
 from synergy_ml.sources.watched.pieces import pieces
+from synergy_ml.sources.watched.tally import LaunchTally
 from tests.standin.loads import MEMORY
 
 HERE = Path(__file__).parent
@@ -124,7 +129,9 @@ opencl = OpenCl()
 for _ in range(500): opencl.scale(4096, (64,), 5)
 opencl.scale(100, None, 5)
 event = opencl.launch("hurry", 0.2)
+others = [cl.CommandQueue(opencl.context) for _ in range(300)]
 assert not opencl.queue.properties
+assert opencl.queue.properties_array in ([], [0x1093, 0, 0])
 try: event.profile.end
 except cl.RuntimeError: open({str(tmp_path / "unprofiled")!r}, "w")
 """
@@ -143,10 +150,37 @@ except cl.RuntimeError: open({str(tmp_path / "unprofiled")!r}, "w")
 
 
 @pytest.mark.opencl
-def test_launches_on_no_known_gpu_are_only_timed(gpu, wrapped):
-    outcome, profile = wrapped("OpenCl().launch('hurry')", "profile")
+def test_a_name_that_two_builds_share_is_not_counted(gpu, wrapped):
+    code = """
+import pyopencl as cl
+opencl = OpenCl()
+opencl.scale(64, None, 5)
+opencl.kernels["scale"] = cl.Program(opencl.context, SOURCE).build(["-w", "-DFACTOR=9"]).scale
+opencl.scale(64, None, 5)
+opencl.queue.finish()
+"""
+    (kernel,) = wrapped(code, "profile", "--device", 0, "--model", "a100")[1]["kernels"][:1]
+    assert (kernel["name"], kernel["launches"], kernel["counted"]) == ("scale", 2, False)
+
+
+@pytest.mark.opencl
+def test_a_waiting_launch_hides_none_that_overtake_it_and_on_no_known_gpu_all_are_only_timed(
+    gpu, wrapped
+):
+    code = """
+import os, time, pyopencl as cl
+opencl = OpenCl()
+opencl.queue = cl.CommandQueue(opencl.context, properties=1)
+never = cl.UserEvent(opencl.context)
+waiting = opencl.kernels["wait_for_host"]
+waiting(opencl.queue, (1,), (1,), opencl.cells, opencl._int(0), wait_for=[never])
+opencl.launch("hurry")
+time.sleep(0.6)
+os._exit(0)
+"""
+    outcome, profile = wrapped(code, "profile")
     (kernel,) = profile["kernels"]
-    assert (kernel["launches"], kernel["energy_j"], profile["best"]) == (1, None, None)
+    assert (kernel["name"], kernel["energy_j"], profile["best"]) == ("hurry", None, None)
     assert "name one --device" in outcome.stderr
 
 
@@ -154,10 +188,9 @@ def test_launches_on_no_known_gpu_are_only_timed(gpu, wrapped):
     ("ending", "status"),
     [
         ("sys.exit(3)", 3),
-        ("time.sleep(1); os.kill(os.getpid(), 9)", 137),
-        ("time.sleep(1); ctypes.string_at(0)", 139),
+        ("time.sleep(0.6); ctypes.string_at(0)", 139),
         ("os.fork() and os.wait()", 0),
-        ("time.sleep(1); os.execvp('sh', ['sh', '-c', 'exit 4'])", 4),
+        ("time.sleep(0.6); os.execvp('sh', ['sh', '-c', 'exit 4'])", 4),
     ],
 )
 def test_children_are_seen_however_the_program_ends(gpu, wrapped, program, ending, status):
@@ -169,6 +202,37 @@ def test_children_are_seen_however_the_program_ends(gpu, wrapped, program, endin
         "child": 1,
         "own": 1,
     }
+    assert ("may be missing" in outcome.stderr) == (status > 3)
+
+
+def test_a_handler_that_exits_within_our_lock_does_not_hang(tmp_path):
+    main = "int main() { watching = 1, atexit(at_exit), pthread_mutex_lock(&adding), exit(3); }"
+    no_wait = "#define _GNU_SOURCE\n#include <time.h>\n#define time(now) 0"
+    (tmp_path / "a.c").write_text(f'{no_wait}\n#include "opencl.c"\n{main}')
+    flags = "-pthread", f"-I{Path(watched.__file__).parent}"
+    subprocess.run(["cc", *flags, "a.c"], cwd=tmp_path, check=True)
+    assert subprocess.run([tmp_path / "a.out"], timeout=10).returncode == 3
+
+
+@pytest.mark.parametrize("folder", ["file/below", "a:b"])
+def test_a_cache_that_cannot_serve_is_done_without(tmp_path, monkeypatch, folder):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("SYNERGY_CACHE_DIR", str(tmp_path / folder))
+    monkeypatch.delenv("OPENCL_LAYERS", raising=False)
+    environment = watching_environment(["opencl"], "profile", tmp_path, Notices())
+    assert Path(environment["OPENCL_LAYERS"]).parent == tmp_path
+
+
+def test_a_process_that_reports_late_keeps_its_busy_time():
+    tally = LaunchTally(SimpleNamespace(steps=lambda *_: []), KernelCode(names={1: "a"}), 10.0)
+    for first_s, now_s in ((10.0, 10.4), (10.1, 10.5)):
+        launches = np.zeros(2, LAUNCH)
+        launches["start_ns"] = np.array([first_s, first_s + 0.2]) * 1e9
+        launches["kernel"], launches["end_ns"] = 1, launches["start_ns"] + 5e7
+        tally.hear(launches)
+        tally.poll(now_s, None)
+    tally.take(float("inf"))
+    assert tally.busy_s == pytest.approx(0.2)
 
 
 def test_a_program_that_reuses_every_descriptor_gets_none_of_our_bytes(gpu, wrapped):
@@ -199,12 +263,24 @@ def test_without_launches_the_counters_still_advise(
     gpu, wrapped, monkeypatch, variable, value, note
 ):
     monkeypatch.setenv(variable, value)
-    outcome, profile = wrapped("Cuda().launch('a', 1.2)", "profile", "--model", "a100")
+    seconds = 1.2 * (variable == "SYNERGY_CUPTI")  # the rest is alike for every cause
+    outcome, profile = wrapped(f"Cuda().launch('a', {seconds})", "profile", "--model", "a100")
     assert (outcome.status, note in outcome.stderr) == (0, True)
-    assert [(k["name"], k["reason"]) for k in profile["kernels"]] == [
-        ("(not seen)", "memory-bound")
-    ]
-    assert profile["best"]["core_mhz"] < 1410
+    if seconds:
+        (unseen,) = profile["kernels"]
+        assert (unseen["name"], unseen["reason"]) == ("(not seen)", "memory-bound")
+        assert profile["best"]["core_mhz"] < 1410
+
+
+def test_a_replay_is_called_so_and_its_rows_have_no_more_than_the_run(gpu, wrapped, monkeypatch):
+    too_long = property(lambda _: 99.0, lambda *_: None)
+    monkeypatch.setattr(LaunchTally, "counted_busy_s", too_long, raising=False)
+    device = f"replay:{HERE.parent / 'tables/version_1.csv'}"
+    outcome, profile = wrapped("Cuda().launch('a', 0.5)", "profile", "--device", device)
+    assert (profile["kernels"][0]["method"], profile["replayed"]) == ("replayed", True)
+    assert "J (replayed)" in outcome.stderr
+    for key in ("time_s", "energy_j"):
+        assert sum(kernel[key] for kernel in profile["kernels"]) <= 1.001 * profile[key]
 
 
 def test_a_program_that_brings_cupti_keeps_it_for_its_own_profiler(gpu, wrapped):

@@ -15,7 +15,9 @@ from synergy_ml.core.notices import Notices
 from synergy_ml.core.plans import read_plan, write_plan
 from synergy_ml.core.targets import choice_at, parse_target
 from synergy_ml.devices.discovery import find_devices
+from synergy_ml.devices.results import Result
 from synergy_ml.modeling.prediction import plan_of
+from synergy_ml.report.measurement import result_blocks
 from synergy_ml.sources.requests import parse_request
 from synergy_ml.sources.watched.frames import KernelCode
 from tests.queue.opencl_rig import sets
@@ -73,7 +75,7 @@ def test_by_default_nothing_is_loaded_into_a_cuda_program(gpu, wrapped):
 def test_under_a_plan_each_kernel_gets_its_clock(gpu, wrapped, plan, runtime):
     code = f"""
 program = {runtime}()
-for name, mhz in (("hurry", 1410), ("wait_for_host", {PLANNED_MHZ}), ("hurry", 1410)):
+for name, mhz in (("wait_for_host", {PLANNED_MHZ}), ("hurry", 1410)):
     program.launch(name, 0.3)
     assert any(program.launch(name, 0.3) and 0 or program.mhz == mhz for _ in range(50))
 """
@@ -94,6 +96,23 @@ for _ in range(2_000_000):
 """
     outcome, _ = wrapped(code, "run", "--plan", plan, "--device", 0)
     assert (outcome.status, "best single clock took over" in outcome.stderr) == (7, True)
+
+
+def test_a_plan_whose_kernels_never_ran_says_so_unless_the_program_took_over(gpu, wrapped, plan):
+    code = "Cuda().launch('other')"
+    assert "No kernel of the plan" in wrapped(code, "run", "--plan", plan)[0].stderr
+    code = f"import synergy_ml as sy\nwith sy.tune(device=0): {code}"
+    outcome, result = wrapped(code, "run", "--plan", plan)
+    assert (len(result["queues"]), "No kernel of the plan" in outcome.stderr) == (1, False)
+
+
+def test_a_saving_is_told_once():
+    with virtual_machine() as machine, governing() as outside:
+        machine.work(MEMORY, 10)
+        (report,) = outside.reports()
+    result = Result(time_s=10, devices=(), tuning=(report.tuning,), queues=(report.to_dict(),))
+    for each in (result, replace(result, tuning=())):
+        assert sum(str(block).startswith("Saved") for block in result_blocks(each)) == 1
 
 
 def test_a_plan_warns_of_a_changed_header(gpu, wrapped, plan):

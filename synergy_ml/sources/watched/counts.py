@@ -19,9 +19,8 @@ from synergy_ml.core.profiles import Size
 from synergy_ml.launch.interface import defines_in, folders_in
 from synergy_ml.sources.watched.frames import KernelCode
 
-_LARGEST_BINARY = (
-    128 << 20
-)  # larger ones are vendors' libraries, with little PTX and slow to unpack
+# Larger ones are vendors' libraries, with little PTX and slow to unpack.
+_LARGEST_BINARY = 128 << 20
 _SECTION_NAMES_WITHIN = 1 << 20  # of a file's end
 
 
@@ -31,7 +30,9 @@ class Counts:
         self._unpacked: dict[Path, str] = {}
 
     def of(self, kernel: int, size: Size) -> KernelFeatures | None:
-        """None if it has neither, or cannot be analysed."""
+        """None if it has neither, shares its name with other code, or cannot be analysed."""
+        if kernel in self._code.ambiguous:
+            return None
         name, (grid, block) = self._code.names[kernel], size.launch()
         options = [self._code.options.get(kernel, "")]
         with suppress(SynergyError, OSError, ValueError), warnings.catch_warnings():

@@ -10,6 +10,7 @@ A frame is its kind (u32), its content's size (u32), a key (u64), and the conten
     CODE_PATH  a file or folder in which PTX may be
     ARGUMENTS  a record, and for each argument its size (u16) and its bytes
     NOTE       why launches cannot be watched
+    END        the process exits in order, so that none of its launches is left untold
 """
 
 import struct
@@ -40,11 +41,15 @@ OTHERS = "(others)"
 
 Launches = NDArray[Any]
 
-_LAUNCHES, _NAME, _DEVICE, _SOURCE, _OPTIONS, _CODE_PATH, _ARGUMENTS, _NOTE = range(8)
+_LAUNCHES, _NAME, _DEVICE, _SOURCE, _OPTIONS, _CODE_PATH, _ARGUMENTS, _NOTE, _END = range(9)
 _HEAD = struct.Struct("=IIQ")
-_MOST_BYTES = 64 << 20
+_MOST_BYTES = 128 << 20
 _MOST_ENTRIES = 1 << 17
 _MOST_TEXT = 256 << 20
+_CUT_SHORT = (
+    "A process was killed, called exec or _exit, or outlived the command, so its last launches "
+    "may be missing."
+)
 _SIZE_FACTORS = np.random.default_rng(0).integers(1 << 62, size=6, dtype=np.uint64) * 2 + 1
 
 
@@ -61,6 +66,7 @@ class KernelCode:
     names: dict[int, str] = field(default_factory=dict)  # as the runtime has them, so mangled
     sources: dict[int, str] = field(default_factory=dict)
     options: dict[int, str] = field(default_factory=dict)
+    ambiguous: set[int] = field(default_factory=set)  # came with several sources or options
     arguments: dict[int, tuple[bytes, ...]] = field(default_factory=dict)  # by `size_keys`
     ptx: dict[str, None] = field(default_factory=dict)
     paths: dict[str, None] = field(default_factory=dict)
@@ -85,8 +91,10 @@ class KernelCode:
         text = self._texts.setdefault(text, text)  # a program's kernels share its source
         if kind == _CODE_PATH or not key:
             (self.paths if kind == _CODE_PATH else self.ptx)[text] = None
-        else:
-            {_NAME: self.names, _SOURCE: self.sources, _OPTIONS: self.options}[kind][key] = text
+            return
+        texts = {_NAME: self.names, _SOURCE: self.sources, _OPTIONS: self.options}[kind]
+        if texts.setdefault(key, text) != text:
+            self.ambiguous.add(key)
 
 
 def read_launches(
@@ -94,22 +102,28 @@ def read_launches(
 ) -> Iterator[tuple[Device, Launches]]:
     """Of one process. Raises ValueError or LookupError for what no library would send."""
     devices: dict[int, Device] = {}
+    has_ended = False
     while len(head := stream.read(_HEAD.size)) == _HEAD.size:
         kind, size, key = _HEAD.unpack(head)
         if size > _MOST_BYTES or len(content := stream.read(size)) < size:
-            return
+            break
         if kind == _LAUNCHES:
             if key:
                 notices.warn("progress", "Some launches came too fast to be recorded.")
             launches = np.frombuffer(content, LAUNCH)
-            for number in np.unique(launches["device"]).tolist():
+            # One thread's first launch may overtake another's word of the device.
+            for number in devices.keys() & np.unique(launches["device"]).tolist():
                 yield devices[number], launches[launches["device"] == number]
         elif kind == _DEVICE:
             devices[key] = device_at(content.decode())
         elif kind == _NOTE:
             notices.warn("progress", content.decode())
+        elif kind == _END:
+            has_ended = True
         else:
             code.keep(kind, key, content)
+    if not has_ended:
+        notices.note("progress", _CUT_SHORT)
 
 
 def _arguments(content: bytes) -> Iterator[bytes]:

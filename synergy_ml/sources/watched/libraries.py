@@ -6,6 +6,7 @@ import platform
 import shutil
 import tempfile
 from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
@@ -36,28 +37,38 @@ def watching_environment(
             notices.warn("progress", message)
             continue
         try:
-            library = built(runtime, scratch if sudo_caller() else cache_dir() / "watch")
+            library = _library(runtime, scratch)
         except (OSError, SynergyError, tools.ToolError) as error:
             notices.warn("progress", f"Launches are not watched, for lack of a library: {error}")
             break
         environment[variable] = os.pathsep.join(filter(None, [earlier, str(library)]))
     if "cuda" in runtimes:
-        environment.setdefault("SYNERGY_CUPTI", os.environ.get("SYNERGY_CUPTI") or _cupti_paths())
+        environment["SYNERGY_CUPTI"] = os.environ.get("SYNERGY_CUPTI") or _cupti_paths()
     return environment
 
 
-def built(runtime: Runtime, folder: Path) -> Path:
+def _library(runtime: Runtime, scratch: Path) -> Path:
+    """Kept for later runs, if the cache can be written, and the program could load it there."""
+    with suppress(OSError, RuntimeError):  # the latter: there is no home
+        folder = cache_dir().absolute() / "watch"
+        if not sudo_caller() and os.pathsep not in str(folder):
+            return _built(runtime, folder, scratch)
+    return _built(runtime, scratch, scratch)
+
+
+def _built(runtime: Runtime, folder: Path, scratch: Path) -> Path:
     source = _SOURCES / f"{runtime}.c"
     machine = platform.machine(), os.confstr("CS_GNU_LIBC_VERSION")  # nodes may share a home
     code = source.read_bytes() + (_SOURCES / "sender.h").read_bytes() + repr(machine).encode()
-    library = folder.absolute() / f"synergy-{runtime}-{hashlib.sha256(code).hexdigest()[:16]}.so"
+    library = folder / f"synergy-{runtime}-{hashlib.sha256(code).hexdigest()[:16]}.so"
     if library.exists():
         return library
     compiler = [cc] if (cc := shutil.which("cc")) else [str(tools.zig() or "zig"), "cc"]
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as name:
         command = [*compiler, *_FLAGS, str(source), "-o", "built.so", "-ldl"]
-        status, output = tools.run(command, Path(name), tools.Deadline.start(source.name))
+        caches = dict.fromkeys(("ZIG_GLOBAL_CACHE_DIR", "ZIG_LOCAL_CACHE_DIR"), f"{scratch}/zig")
+        status, output = tools.run(command, Path(name), tools.Deadline.start(source.name), caches)
         if status:
             raise tools.ToolError(tools.first_error_line(output))
         Path(name, "built.so").replace(library).chmod(0o755)

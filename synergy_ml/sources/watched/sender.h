@@ -18,7 +18,7 @@
 
 #define EXPORTED __attribute__((visibility("default")))
 
-enum { LAUNCHES, NAME, DEVICE, SOURCE, OPTIONS, CODE_PATH, ARGUMENTS, NOTE };
+enum { LAUNCHES, NAME, DEVICE, SOURCE, OPTIONS, CODE_PATH, ARGUMENTS, NOTE, END };
 enum { MOST_UNSENT_BYTES = 64 << 20, COUNTERS = 1 << 16, ARGUMENT_BYTES = 8192 };
 
 typedef struct { uint32_t kind, size; uint64_t key; } Frame;
@@ -112,15 +112,19 @@ static void add_argument(Arguments *arguments, const void *value, size_t size) {
     arguments->size += 2 + kept;
 }
 
-static int send_all(const void *bytes, size_t size) {
-    /* A program that closes all its files may since have given the number to one of its own. */
+/* A program that closes all its files may since have given the number to one of its own. */
+static int has_channel(void) {
     struct sockaddr_un peer;
     socklen_t peer_size = sizeof peer;
     static struct sockaddr_un first;
     memset(&peer, 0, sizeof peer);
-    if (size && getpeername(channel, (struct sockaddr *)&peer, &peer_size)) return channel = -1, 0;
-    if (size && !first.sun_family) first = peer;
-    if (size && memcmp(&first, &peer, sizeof peer)) return channel = -1, 0;
+    if (getpeername(channel, (struct sockaddr *)&peer, &peer_size)) return 0;
+    if (!first.sun_family) first = peer;
+    return !memcmp(&first, &peer, sizeof peer);
+}
+
+static int send_all(const void *bytes, size_t size) {
+    if (size && !has_channel()) return channel = -1, 0;
     while (size) {
         ssize_t sent = send(channel, bytes, size, MSG_NOSIGNAL);
         if (sent < 0 && errno != EINTR) return 0;
@@ -145,6 +149,7 @@ static void take_turn(int is_last) {
     pthread_mutex_lock(&sending);
     if (watching > 0) {
         collect(is_last);
+        if (is_last) tell_text(END, 0, "");
         if (!send_collected() || is_last) {
             watching = -1;
             if (channel >= 0) close(channel);
@@ -163,12 +168,15 @@ static void *keep_sending(void *unused) {
 }
 
 static void at_exit(void) {
-    if (watching > 0) take_turn(1);
+    /* A signal's handler may call exit while its own thread holds the lock. */
+    if (watching <= 0 || pthread_mutex_timedlock(&adding, &(struct timespec){.tv_sec = time(NULL) + 2})) return;
+    pthread_mutex_unlock(&adding);
+    take_turn(1);
 }
 
 /* The runtime does not work in a forked child, and our thread is gone. An exec starts afresh. */
 static void in_forked_child(void) {
-    if (watching > 0) close(channel);
+    if (watching > 0 && has_channel()) close(channel);
     watching = -1;
 }
 

@@ -1,7 +1,8 @@
 """Sums one device's launches by kernel, with their energy and memory traffic, for a profile."""
 
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from dataclasses import dataclass, field
+from heapq import nlargest
 
 import numpy as np
 
@@ -16,6 +17,12 @@ _WINDOW_S = 0.3  # the counters resolve no less
 _MOST_SIZES = 16
 _MOST_BINS, _KERNELS_IN_BIN = 400, 12
 _OWN = 4  # a window tells of a kernel's own traffic by its share, to this power
+
+_Seconds = dict[int, float]  # of each kernel
+
+
+def _seconds() -> _Seconds:
+    return defaultdict(float)
 
 
 @dataclass
@@ -46,7 +53,7 @@ class LaunchTally:
         self.attribution = Attribution(start_s - 1)
         self.busy_s = self.counted_busy_s = self.counted_dram_s = 0.0
         self.bin_s, self.start_s = 0.05, start_s
-        self.bins: dict[int, Counter[int]] = defaultdict(Counter)  # each kernel's seconds
+        self.bins: dict[int, _Seconds] = defaultdict(_seconds)
         self._sensor, self._code = sensor, code
         self._heard: deque[Launches] = deque()
         self._held: deque[Piece] = deque()
@@ -69,8 +76,11 @@ class LaunchTally:
     def take(self, until_s: float, least_s: float = 0.0) -> None:
         """All that has ended by then, in windows of `least_s` at least."""
         if heard := [self._heard.popleft() for _ in range(len(self._heard))]:
-            self._held.extend(pieces(np.concatenate(heard), self._told_s))
-            self._told_s = self._held[-1].end_s
+            launches = np.concatenate(heard)
+            is_due = launches["end_ns"] <= until_s * 1e9
+            self._heard.append(launches[~is_due])
+            self._held.extend(pieces(launches[is_due], self._told_s))
+            self._told_s = self._held[-1].end_s if is_due.any() else self._told_s
         while self._held and max(self._held[0].start_s + least_s, self._held[0].end_s) <= until_s:
             window = [self._held.popleft()]
             while self._held and self._held[0].end_s <= window[0].start_s + _WINDOW_S:
@@ -80,41 +90,42 @@ class LaunchTally:
             self.attribution.settle(self._sensor.steps(self.attribution.settled_s, end_s), end_s)
 
     def _take_window(self, window: list[Piece]) -> None:
-        seconds = Counter[int]()
+        seconds = _seconds()
         for piece in window:
-            own = Counter[int]()
+            own = _seconds()
             for part in piece.parts:
                 kernel = part.kernel if part.kernel in self._code.names else 0
                 self.kernels[kernel].add(part)
-                own[kernel] += part.seconds  # type: ignore[assignment]
-            seconds.update(own)
+                own[kernel] += part.seconds
+                seconds[kernel] += part.seconds
             self.busy_s += piece.busy_s
-            busy_share = piece.busy_s / (own.total() or 1)
+            busy_share = piece.busy_s / (sum(own.values()) or 1)
             for kernel, time_s in own.items():
-                tally, own[kernel] = self.kernels[kernel].energy, time_s * busy_share  # type: ignore[assignment]
+                tally, own[kernel] = self.kernels[kernel].energy, time_s * busy_share
                 self.attribution.add(tally, piece.start_s, piece.end_s, own[kernel])
                 self.kernels[kernel].shared_s += max(time_s - own[kernel], 0)
             self._draw(piece, own)
         times_s, *totals = np.array(self._counted).T
         edges_s = window[0].start_s, window[-1].end_s + _WINDOW_S
         busy_s, dram_s = (float(np.ptp(np.interp(edges_s, times_s, each))) for each in totals)
-        whole_s = seconds.total()
+        whole_s = sum(seconds.values())
         for kernel, time_s in seconds.items() if busy_s > 0 and whole_s else ():
             weight_s = time_s * (time_s / whole_s) ** _OWN
             self.kernels[kernel].own_s += weight_s
             self.kernels[kernel].own_dram_s += weight_s * min(dram_s / busy_s, 1.0)
 
-    def _draw(self, piece: Piece, seconds: Counter[int]) -> None:
+    def _draw(self, piece: Piece, seconds: _Seconds) -> None:
         start_s, end_s = piece.start_s - self.start_s, piece.end_s - self.start_s
         while end_s > _MOST_BINS * self.bin_s:
-            self.bin_s, narrow, self.bins = 2 * self.bin_s, self.bins, defaultdict(Counter)
+            self.bin_s, narrow, self.bins = 2 * self.bin_s, self.bins, defaultdict(_seconds)
             for at, content in narrow.items():
-                self.bins[at // 2].update(content)
-        longest = dict(seconds.most_common(_KERNELS_IN_BIN))
+                for kernel, time_s in content.items():
+                    self.bins[at // 2][kernel] += time_s
+        longest = dict(nlargest(_KERNELS_IN_BIN, seconds.items(), key=lambda each: each[1]))
         for at in range(int(start_s / self.bin_s), int(end_s / self.bin_s) + 1):
             overlap_s = min(end_s, (at + 1) * self.bin_s) - max(start_s, at * self.bin_s)
             share, content = max(overlap_s, 0) / (end_s - start_s or 1), self.bins[at]
-            content[0] += share * (seconds.total() - sum(longest.values()))  # type: ignore[assignment]
+            content[0] += share * (sum(seconds.values()) - sum(longest.values()))
             for kernel, time_s in longest.items():
                 is_listed = kernel in content or len(content) < 8 * _KERNELS_IN_BIN
-                content[kernel * is_listed] += share * time_s  # type: ignore[assignment]
+                content[kernel * is_listed] += share * time_s
