@@ -13,6 +13,7 @@ from synergy_ml.commands.panel import open_panel
 from synergy_ml.commands.watching import Watching
 from synergy_ml.core.notices import Notices
 from synergy_ml.core.profiles import Profile, ProfiledKernel, Size, TimelineBin
+from synergy_ml.devices.actuator import without_agent
 from synergy_ml.devices.device import Device
 from synergy_ml.devices.results import Result
 from synergy_ml.sources.goals import Goals
@@ -84,6 +85,7 @@ def record_command(command: Sequence[str], options: Options) -> tuple[int, Resul
     with ExitStack() as stack:
         devices = stack.enter_context(open_panel(options.devices)).devices
         gpus, named = [device for device in devices if device.is_gpu], bool(options.devices)
+        stack.enter_context(without_agent(gpus))
         stack.callback(recording.close)
         watching = Watching(
             recording, ("cuda", "opencl"), "profile", gpus, recording.notices, were_named=named

@@ -148,11 +148,12 @@ def test_it_governs_yields_and_leaves_nothing_whichever_process_is_killed(node):
     assert (node.pinned, node.gpus[1].writes) == (False, [])
 
 
-def test_it_leaves_the_gpu_untouched_while_any_user_verifies(node):
+@pytest.mark.parametrize("command", ["verify --clock default", "profile"])
+def test_it_leaves_the_gpu_untouched_while_any_user_verifies_or_profiles(node, command):
     gpu = node.gpus[0]
     agent = Agent(node, "--target", "MIN_ENERGY", "--device", "0")
     wait_for(lambda: gpu.pinned, 60)
-    words = "verify", "--clock", "default", "--device", "0", "--", "sh", "-c", "echo >&2; sleep 60"
+    words = *command.split(), "--device", "0", "--", "sh", "-c", "echo >&2; sleep 60"
     verify = node.start(*node.site.synergy, *words, user=OTHER_USER, stderr=subprocess.PIPE)
     with verify.stderr:
         verify.stderr.readline()
