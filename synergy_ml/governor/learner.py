@@ -248,7 +248,7 @@ class Learner:
             power = (
                 predicted.power + generic_power(KNOTS, time) - generic_power(KNOTS, predicted.time)
             )
-        self.time.response.expect(time, self.work.resolution / math.sqrt(12))
+        self.time.response.expect(time)
         self.power.response.expect(power)
 
     def _at_knots(self, amounts: BySetting) -> Floats:
@@ -289,6 +289,8 @@ class Learner:
     def _close_time(self) -> None:
         series, sample = self.time, self.time.sample
         has_changed = series.close_sample()
+        if sample.observed_s.keys() == {None} and not (series.suspect or sample.spoiled):
+            series.response.bias = self.work.resolution / math.sqrt(12)
         if sample.units and sample.is_clean and not series.suspect:
             self.probed[setting := next(iter(sample.observed_s))] = None
             self.epoch.last_setting = setting or self.epoch.last_setting

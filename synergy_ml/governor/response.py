@@ -114,7 +114,8 @@ class Response:
         self._covariance[_CURVE, _CURVE] = slope_doubt**2 * _SMOOTH + np.diag(ripple)
         self._covariance[_LEVEL, _LEVEL] = 1e4
         self._trends = np.zeros(len(_TREND_RATES))
-        self._wander = self._bias = self._under_settings = 0.0
+        self._wander = self._under_settings = 0.0
+        self.bias = 0.0  # an error that all samples at one setting may share
         self.unproven = 0.0  # what was spent under settings since the last window
         self._drop = 0.0  # the latest that was not untouched
         self.samples = 0
@@ -138,15 +139,12 @@ class Response:
 
     @property
     def excess(self) -> Excess:
-        variance = self._covariance[_EXCESS, _EXCESS] + 2 * (self._bias * self._under_settings) ** 2
+        variance = self._covariance[_EXCESS, _EXCESS] + 2 * (self.bias * self._under_settings) ** 2
         return Excess(float(self._state[_EXCESS]), float(variance))
 
-    def expect(self, curve: Floats, bias: float = 0.0) -> None:
-        """Replace the expected curve, while all samples have been untouched.
-
-        `bias` is an error that all samples at one setting may share.
-        """
-        self._state[_CURVE], self._bias = curve, bias
+    def expect(self, curve: Floats) -> None:
+        """Replace the expected curve, while all samples have been untouched."""
+        self._state[_CURVE] = curve
 
     def miss(self, shares: Floats, value: float, variance: float) -> tuple[float, float]:
         """How far a sample lies from what was expected, and how far it usually would."""

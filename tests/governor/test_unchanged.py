@@ -17,6 +17,7 @@ from tests.queue.opencl_rig import sets
 from tests.standin import nvml
 from tests.standin.loads import COMPUTE, MEMORY, Board, made_up
 from tests.standin.programs import run, steady
+from tests.standin.situations import changing
 from tests.standin.virtual import virtual_machine
 
 CAPPED = "--target", "MIN_ENERGY", "--max-slowdown", "5%"
@@ -50,6 +51,13 @@ def test_counters_in_whole_percent_still_keep_the_cap(load, dram_active):
     done = run(steps, way="counters", board=Board(has_gpm=False), seconds=30)
     assert done.worst_time_ratio <= 1.055
     assert done.second_half.energy_ratio < 0.97
+
+
+def test_work_that_turns_too_quiet_for_whole_percent_keeps_the_cap():
+    quiet = replace(COMPUTE, dram_active=0.01, power_w=0.75 * COMPUTE.power_w)
+    steps = changing(replace(MEMORY, dram_active=0.82), quiet, 20)
+    done = run(steps, way="counters", board=Board(has_gpm=False), seconds=55)
+    assert done.worst_time_ratio <= 1.055
 
 
 def test_steps_whose_parts_differ_are_averaged_over():
