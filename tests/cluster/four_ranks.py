@@ -1,8 +1,9 @@
 """Four MPI ranks on two Slurm nodes, of which two share a GPU, against the GPUs' true energy."""
 
 import json
+import time
 
-# The GPUs draw next to nothing but while a rank works, so their true energy is the job's own.
+_IDLE_W = 4.0  # little, yet believable
 # The ranks end at different times, and the last draws more at its end.
 _PROGRAM = """
 import ctypes, os, time
@@ -27,15 +28,19 @@ def measure_four_ranks(cluster):
     usual_w = gpus[0].idle_w
     for gpu in gpus:
         gpu.set_load(0)
-        gpu.idle_w = 0.05
+        gpu.idle_w = _IDLE_W
     try:
-        before_j = sum(gpu.energy_j() for gpu in gpus)
+        start_s, before_j = time.monotonic(), sum(gpu.energy_j() for gpu in gpus)
         measuring = [*cluster.site.synergy, "measure", "--own-gpu", "-o", "job.json", "--"]
         command = ["sh", "-c", _ONE_GPU_ON_B, "sh", *measuring, cluster.site.python, "-c", _PROGRAM]
         cluster.srun("--mpi=pmi2 -w a,b -n4 --ntasks-per-node=2 --gres=gpu:2", *command)
         true_j = sum(gpu.energy_j() for gpu in gpus) - before_j
+        elapsed_s = time.monotonic() - start_s
     finally:
         for gpu in gpus:
             gpu.set_load(1)
             gpu.idle_w = usual_w
-    return json.loads((cluster.work / "job.json").read_text()), true_j
+    job = json.loads((cluster.work / "job.json").read_text())
+    # Before its ranks began and after they ended, a GPU only idled.
+    spans_s = [max(job["ranks"][r]["time_s"] for r in each["ranks"]) for each in job["devices"]]
+    return job, true_j - _IDLE_W * sum(elapsed_s - span_s for span_s in spans_s)
