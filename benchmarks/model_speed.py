@@ -10,7 +10,7 @@ from pathlib import Path
 from public_sweeps import DEVICES, parser, read_kernels
 
 from synergy_ml.analysis.extract import extract_features
-from synergy_ml.core.curves import Measurement
+from synergy_ml.core.curves import TimedRun
 from synergy_ml.core.targets import DEFAULT_TARGET
 from synergy_ml.modeling.catalog import model_for_device
 from synergy_ml.modeling.model import Description
@@ -31,7 +31,7 @@ def evidence(model, kernel, probes):
     for _ in range(probes):
         setting = model.next_probe(features, runs)
         row = kernel.index_of(setting)
-        runs.append(Measurement(setting, kernel.time_s[row], kernel.energy_j[row]))
+        runs.append(TimedRun(setting, kernel.time_s[row], kernel.energy_j[row]))
     return features, runs
 
 

@@ -13,13 +13,13 @@ IdlePowerOption = Annotated[
 ]
 
 
-class Finding(Protocol):
+class PlacedFinding(Protocol):
     def to_dict(self) -> dict[str, Any]: ...
 
     def plot(self, path: Path) -> None: ...
 
 
-def show(found: Finding, *, as_json: bool, plot: Path | None) -> None:
+def show(found: PlacedFinding, *, as_json: bool, plot: Path | None) -> None:
     """The figures come first, so that a plot that fails does not lose them."""
     if as_json:
         print_json(found.to_dict())

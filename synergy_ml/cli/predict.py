@@ -91,7 +91,7 @@ def command(
         if html:
             from synergy_ml.report import pages, program
 
-            whole = program.Program(found, loaded.grid, cap, plan)
+            whole = program.WholeProgram(found, loaded.grid, cap, plan)
             write_atomically(html, pages.prediction_page(whole, loaded, progress))
     notes = predictions.prediction_notes(found, loaded, cap)
     single = None

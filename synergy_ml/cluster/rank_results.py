@@ -16,7 +16,7 @@ _PASSED_ON = ("clocks", "queues", "tuning", "output")
 
 
 @dataclass(frozen=True)
-class Reading:
+class RankReading:
     """What one rank saw of one device."""
 
     name: str
@@ -48,7 +48,7 @@ class RankResult:
     node: str
     start_s: float | None  # on the node's own clock; None if only regions were counted
     time_s: float
-    readings: dict[str, Reading]  # by device
+    readings: dict[str, RankReading]  # by device
     phases: list[PhaseResult]
     notes: list[str]
     extras: Document  # passed on as they are
@@ -74,7 +74,9 @@ def rank_result(document: Document, path: Path = Path("A rank's result")) -> Ran
     stored = checked(document, RankDocument, path, RESULT_FORMAT)
     rank, time_s = stored.rank, stored.time_s
     readings = {
-        each.id: Reading(each.name, each.energy(time_s), each.in_total, rank.tails.get(each.id, ()))
+        each.id: RankReading(
+            each.name, each.energy(time_s), each.in_total, rank.tails.get(each.id, ())
+        )
         for each in stored.devices
     }
     phases = [

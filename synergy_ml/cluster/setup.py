@@ -62,7 +62,7 @@ sleep 1
 
 
 @dataclass(frozen=True)
-class Piece:
+class SetupFile:
     name: str  # of the file that `write_pieces` makes
     place: str  # where it belongs, for the administrator
     text: str
@@ -70,7 +70,7 @@ class Piece:
 
 def pieces(
     keeper_flags: Sequence[str], prolog_flags: Sequence[str], energy_dir: Path, hook_dir: Path
-) -> list[Piece]:
+) -> list[SetupFile]:
     slurm_dir = Path(shutil.which("squeue") or "/usr/bin/squeue").absolute().parent
     for path in (energy_dir, hook_dir, slurm_dir, Path(sys.executable)):
         if not path.is_absolute() or any(
@@ -100,15 +100,15 @@ def pieces(
     )
     gres_conf = f"Name={RESOURCE} Count=1 Flags=CountOnly\n"
     return [
-        Piece("slurm.conf.lines", "Merge into slurm.conf", slurm_conf),
-        Piece("gres.conf.lines", "Add to gres.conf on those nodes", gres_conf),
-        Piece("prolog", f"{hook_dir}/prolog, executable, on every node", prolog),
-        Piece("epilog", f"{hook_dir}/epilog, executable, on every node", epilog),
-        Piece(UNIT_NAME, f"/etc/systemd/system/{UNIT_NAME}, on the nodes that lend", unit),
+        SetupFile("slurm.conf.lines", "Merge into slurm.conf", slurm_conf),
+        SetupFile("gres.conf.lines", "Add to gres.conf on those nodes", gres_conf),
+        SetupFile("prolog", f"{hook_dir}/prolog, executable, on every node", prolog),
+        SetupFile("epilog", f"{hook_dir}/epilog, executable, on every node", epilog),
+        SetupFile(UNIT_NAME, f"/etc/systemd/system/{UNIT_NAME}, on the nodes that lend", unit),
     ]
 
 
-def write_pieces(all_pieces: Sequence[Piece], folder: Path) -> None:
+def write_pieces(all_pieces: Sequence[SetupFile], folder: Path) -> None:
     """A file that differs is never replaced: the administrator may have edited it."""
     for piece in all_pieces:
         path = folder / piece.name

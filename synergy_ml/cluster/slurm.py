@@ -44,7 +44,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Request:
+class JobRequest:
     asks_for_clocks: bool
     is_exclusive: bool
 
@@ -56,7 +56,7 @@ def node_resources(node: str) -> dict[str, int]:
     return count_resources(listed[0])
 
 
-def request_of(job: Job) -> Request:
+def request_of(job: Job) -> JobRequest:
     """`scontrol show job` would not do: a job's name can imitate its other fields."""
     # From 26.05, OverSubscribe is NO for a job that shares its node too.
     field, whole_node = ("Exclusive", "NODE") if _release() >= (26, 5) else ("OverSubscribe", "NO")
@@ -65,7 +65,7 @@ def request_of(job: Job) -> Request:
     own = [row for row in rows if row[0] == str(job.id)]  # an array's last task brings the rest
     if len(own) != 1 or len(own[0]) != 4 or own[0][1] != str(job.uid):
         raise SynergyError(f"Slurm does not list one job {job.id} of user {job.uid}")
-    return Request(count_resources(own[0][3]).get(RESOURCE, 0) > 0, own[0][2] == whole_node)
+    return JobRequest(count_resources(own[0][3]).get(RESOURCE, 0) > 0, own[0][2] == whole_node)
 
 
 def jobs_on(node: str) -> set[str]:

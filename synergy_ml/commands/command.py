@@ -11,8 +11,8 @@ from synergy_ml.base.errors import InputError, SynergyWarning
 from synergy_ml.commands.child import check_runnable, run_child
 from synergy_ml.commands.command_clocks import CommandClocks, command_clocks
 from synergy_ml.commands.launchers import other_nodes_note
+from synergy_ml.commands.meter_set import MeterSet, open_meters
 from synergy_ml.commands.options import Options
-from synergy_ml.commands.panel import Panel, open_panel
 from synergy_ml.commands.ranks import COUNTED_ELSEWHERE, counted_by_other_ranks, rank_entry
 from synergy_ml.commands.regions import Regions
 from synergy_ml.commands.relay import relayed_output
@@ -32,14 +32,16 @@ def measure_command(command: Sequence[str], options: Options) -> tuple[int, Resu
         warnings.warn(elsewhere, SynergyWarning, stacklevel=1)
     wall_meter = options.wall_meter
     with ExitStack() as stack:
-        panel = stack.enter_context(open_panel(options.devices))
-        _share_with_ranks(panel, stack)
-        _find_idle_power(panel, options)
-        unexpected = _unexpected_settings(panel)
-        with command_clocks(panel.devices, options) as clocks:
-            status, result = _run(command, options, panel, clocks)
+        meter_set = stack.enter_context(open_meters(options.devices))
+        _share_with_ranks(meter_set, stack)
+        _find_idle_power(meter_set, options)
+        unexpected = _unexpected_settings(meter_set)
+        with command_clocks(meter_set.devices, options) as clocks:
+            status, result = _run(command, options, meter_set, clocks)
     # Those that were there throughout: a keeper that was started has mended the rest.
-    lasting = [note for note in unexpected and _unexpected_settings(panel) if note in unexpected]
+    lasting = [
+        note for note in unexpected and _unexpected_settings(meter_set) if note in unexpected
+    ]
     result = replace(result, notes=(*result.notes, *lasting))
     if wall_meter:
         # It sees the whole host, so beside other devices it would count them twice.
@@ -60,8 +62,8 @@ def measure_command(command: Sequence[str], options: Options) -> tuple[int, Resu
     return status, replace(result, notes=(*result.notes, *notes))
 
 
-def _unexpected_settings(panel: Panel) -> list[str]:
-    found = {each.id: unexpected_setting(each.vendor, each.id) for each in panel.devices}
+def _unexpected_settings(meter_set: MeterSet) -> list[str]:
+    found = {each.id: unexpected_setting(each.vendor, each.id) for each in meter_set.devices}
     return [f"{device_id}: {note}" for device_id, note in found.items() if note]
 
 
@@ -77,7 +79,7 @@ def _with_tuning(result: Result, clocks: CommandClocks) -> Result:
 
 
 def _run(
-    command: Sequence[str], options: Options, panel: Panel, clocks: CommandClocks
+    command: Sequence[str], options: Options, meter_set: MeterSet, clocks: CommandClocks
 ) -> tuple[int, Result]:
     def on_span(start_s: float, end_s: float) -> None:
         if options.wall_meter:
@@ -88,44 +90,44 @@ def _run(
     stdout, regions, trace = options.stdout, None, None
     with ExitStack() as stack:
         if options.regions:
-            regions = Regions(panel, on_span)
+            regions = Regions(meter_set, on_span)
             stdout = stack.enter_context(relayed_output(stdout, regions.feed))
             environment.setdefault("PYTHONUNBUFFERED", "1")
         if options.trace:
-            trace = Trace(options.trace, panel.meters, panel.now().time_s)
+            trace = Trace(options.trace, meter_set.meters, meter_set.now().time_s)
             stack.enter_context(_repeating(trace.catch_up, _TRACE_EVERY_S))
         for record in clocks.records:
             stack.enter_context(_repeating(record.sample, _CLOCK_EVERY_S))
         if options.target or options.plan:
             stack.enter_context(_repeating(clocks.notices.say, _CLOCK_EVERY_S))
-        start = panel.now()
+        start = meter_set.now()
         status = run_child(command, environment, stdout)
-        end = panel.now()
-    energies = panel.energies(start.time_s, end.time_s)
+        end = meter_set.now()
+    energies = meter_set.energies(start.time_s, end.time_s)
     if trace:
         trace.catch_up()
     if regions:
-        return status, replace(regions.result(end), rank=rank_entry(panel.meters, None))
+        return status, replace(regions.result(end), rank=rank_entry(meter_set.meters, None))
     on_span(start.time_s, end.time_s)
-    rank = rank_entry(panel.meters, (start.time_s, end.time_s))
-    return status, replace(panel.result(end.time_s - start.time_s, energies), rank=rank)
+    rank = rank_entry(meter_set.meters, (start.time_s, end.time_s))
+    return status, replace(meter_set.result(end.time_s - start.time_s, energies), rank=rank)
 
 
-def _share_with_ranks(panel: Panel, stack: ExitStack) -> None:
-    device_ids = [device.id for device in panel.devices]
+def _share_with_ranks(meter_set: MeterSet, stack: ExitStack) -> None:
+    device_ids = [device.id for device in meter_set.devices]
     for device_id in stack.enter_context(counted_by_other_ranks(device_ids)):
-        panel.counted_elsewhere[device_id] = COUNTED_ELSEWHERE
+        meter_set.counted_elsewhere[device_id] = COUNTED_ELSEWHERE
 
 
-def _find_idle_power(panel: Panel, options: Options) -> None:
-    measured = {device.id for device in panel.devices}
+def _find_idle_power(meter_set: MeterSet, options: Options) -> None:
+    measured = {device.id for device in meter_set.devices}
     for name, power_w in options.idle_power_w.items():
         device_id = name if name in measured else find_devices([name])[0].id
         if device_id not in measured:
             raise InputError(f"An idle power is given for {name!r}, which is not being measured.")
-        panel.idle_power_w[device_id] = power_w
+        meter_set.idle_power_w[device_id] = power_w
     if options.above_idle:
-        span = panel.measure_idle()
+        span = meter_set.measure_idle()
         if options.wall_meter:
             options.wall_meter.idle_span = span
 

@@ -19,7 +19,7 @@ from synergy_ml.governor.together import move_together
 from synergy_ml.report.runs import Report
 from synergy_ml.sources.counters import Counters
 from synergy_ml.sources.goals import Goals
-from synergy_ml.sources.queue.book import Book
+from synergy_ml.sources.queue.work_table import WorkTable
 from synergy_ml.sources.requests import Request
 from synergy_ml.sources.session import COUPLED, Session
 from synergy_ml.sources.watched.frames import OTHERS, KernelCode, Launches
@@ -47,16 +47,16 @@ class Governing:
         self.sessions = [
             Session(gpu, notices, Goals(gpu, notices, plan=plan), "counters") for gpu in gpus
         ]
-        self._books = list(map(Book, self.sessions))
+        self._tables = list(map(WorkTable, self.sessions))
         self._sources = {
-            book.session.device.id: self._source(book, request, code or KernelCode())
-            for book in self._books
+            table.session.device.id: self._source(table, request, code or KernelCode())
+            for table in self._tables
         }
         if self._is_coupled and gpus:
             notices.note("progress", COUPLED)
         move_together([session.control for session in self.sessions])
-        for book, source in zip(self._books, self._sources.values(), strict=True):
-            book.listen(source)
+        for table, source in zip(self._tables, self._sources.values(), strict=True):
+            table.listen(source)
 
     @property
     def has_coarse_counters(self) -> bool:
@@ -72,19 +72,19 @@ class Governing:
 
     def reports(self) -> list[Report]:
         """So far, without waiting for a device."""
-        return [book.report(book.session.energy(waits=False)) for book in self._books]
+        return [table.report(table.session.energy(waits=False)) for table in self._tables]
 
     def close(self) -> None:
-        for book, source in zip(self._books, self._sources.values(), strict=True):
-            if not (session := book.session).closed:
+        for table, source in zip(self._tables, self._sources.values(), strict=True):
+            if not (session := table.session).closed:
                 session.driver.catch_up()
                 with session.control.lock:
-                    book.stop_listening(source)
+                    table.stop_listening(source)
                     session.control.agree = lambda wish: wish
                 session.close()
 
-    def _source(self, book: Book, request: Request, code: KernelCode) -> LaunchProgress:
-        session, goals, control = book.session, book.session.goals, book.session.control
+    def _source(self, table: WorkTable, request: Request, code: KernelCode) -> LaunchProgress:
+        session, goals, control = table.session, table.session.goals, table.session.control
         root = goals.work("", request)
         planned = {entry.name for entry in goals.plan.entries} if goals.plan else set()
 
@@ -106,7 +106,7 @@ class Governing:
             cap = request.max_slowdown
             counted.named = best_single_clock(goals.plan, clocks, clocks.highest_mhz, cap)
         return LaunchProgress(
-            book, work_of, lambda start_s: Counters(counted, start_s, control.counters)
+            table, work_of, lambda start_s: Counters(counted, start_s, control.counters)
         )
 
 

@@ -21,7 +21,7 @@ from synergy_ml.devices.device import Device
 from synergy_ml.devices.discovery import find_gpu
 from synergy_ml.keeper.peers import Peer
 from synergy_ml.sources.channel import CHANNEL_VARIABLE, QUEUE_GREETING
-from synergy_ml.sources.header import HEADER_GREETING, HeaderThread, Program
+from synergy_ml.sources.header import HEADER_GREETING, HeaderProcess, HeaderThread
 from synergy_ml.sources.requests import Request
 from synergy_ml.sources.watched.frames import LAUNCHES_GREETING
 
@@ -48,7 +48,7 @@ class Host:
         self._plan, self._gpus, self._hand_over = plan, gpus, hand_over
         self._request, self._lock = request, threading.Lock()
         self._clients: list[tuple[socket.socket, threading.Thread]] = []
-        self._programs: dict[tuple[int, str], Program] = {}  # by process and device
+        self._programs: dict[tuple[int, str], HeaderProcess] = {}  # by process and device
         self._stack = ExitStack()
 
     def __enter__(self) -> Self:
@@ -109,13 +109,13 @@ class Host:
                 with closing(thread), suppress(LookupError):
                     thread.serve(lines, connection.sendall)
 
-    def _program_on(self, peer: Peer, device_name: str | None) -> Program:
+    def _program_on(self, peer: Peer, device_name: str | None) -> HeaderProcess:
         device = self._device_for(device_name)
         with self._lock:
             if (peer.pid, device.id) not in self._programs:
                 self._end_programs(lambda pid: not Path(f"/proc/{pid}").exists())
                 notices = Notices(quiet=("refused",) if self.warned_of_refusal else ())
-                program = Program(peer.pid, device, notices, self._plan, self._request)
+                program = HeaderProcess(peer.pid, device, notices, self._plan, self._request)
                 self._programs[peer.pid, device.id] = program
             return self._programs[peer.pid, device.id]
 

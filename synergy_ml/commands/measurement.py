@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from synergy_ml.base.errors import SynergyError
 from synergy_ml.base.files import StrPath
-from synergy_ml.commands.panel import Panel, open_panel
+from synergy_ml.commands.meter_set import MeterSet, open_meters
 from synergy_ml.core.prices import Cost, Prices, Rate, parse_prices
 from synergy_ml.devices.history import Moment
 from synergy_ml.devices.results import DeviceEnergy, Result
@@ -45,20 +45,20 @@ class Measurement(Displayed):
         self._above_idle = above_idle
         self._synchronize = synchronize
         self._stack = ExitStack()
-        self._panel: Panel | None = None
+        self._meter_set: MeterSet | None = None
         self._edges: list[Moment] = []
         self._final: Result | None = None
 
     def __enter__(self) -> Self:
-        if self._panel:
+        if self._meter_set:
             raise SynergyError("A measurement serves one block. Call measure() again.")
         if self._synchronize:
             _wait_for_cuda()
         with ExitStack() as stack:
-            self._panel = stack.enter_context(open_panel(self._names))
+            self._meter_set = stack.enter_context(open_meters(self._names))
             if self._above_idle:
-                self._panel.measure_idle()
-            self._edges.append(self._panel.now())
+                self._meter_set.measure_idle()
+            self._edges.append(self._meter_set.now())
             self._stack = stack.pop_all()
         return self
 
@@ -66,8 +66,8 @@ class Measurement(Displayed):
         with self._stack:
             if self._synchronize:
                 _wait_for_cuda()
-            if self._panel:
-                self._edges.append(self._panel.now())
+            if self._meter_set:
+                self._edges.append(self._meter_set.now())
 
     @property
     def time_s(self) -> float:
@@ -120,10 +120,10 @@ class Measurement(Displayed):
         from synergy_ml.report.energy_plots import plot_power
 
         start_s, end_s = self._span_s()
-        assert self._panel
+        assert self._meter_set
         steps = {
             f"{meter.device.name} ({short_id(meter.device.id)})": meter.steps(start_s, end_s)
-            for meter in self._panel.meters
+            for meter in self._meter_set.meters
         }
         return plot_power(path, steps, start_s)
 
@@ -141,8 +141,8 @@ class Measurement(Displayed):
             return self._final
         ended = len(self._edges) > 1
         start_s, end_s = self._span_s()
-        assert self._panel
-        result = self._panel.result(end_s - start_s, self._panel.energies(start_s, end_s))
+        assert self._meter_set
+        result = self._meter_set.result(end_s - start_s, self._meter_set.energies(start_s, end_s))
         result = replace(result, prices=self._prices)
         if ended:
             self._final = result

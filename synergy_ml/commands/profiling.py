@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from synergy_ml.analysis.ptx.short_names import short_names
 from synergy_ml.commands.command import measure_command
 from synergy_ml.commands.host import Host
+from synergy_ml.commands.meter_set import open_meters
 from synergy_ml.commands.options import Options
-from synergy_ml.commands.panel import open_panel
 from synergy_ml.commands.watching import Watching
 from synergy_ml.core.notices import Notices
 from synergy_ml.core.profiles import Profile, ProfiledKernel, Size, TimelineBin
@@ -83,7 +83,7 @@ def record_command(command: Sequence[str], options: Options) -> tuple[int, Resul
     """Call it within `child.holding_signals`."""
     recording = Recording()
     with ExitStack() as stack:
-        devices = stack.enter_context(open_panel(options.devices)).devices
+        devices = stack.enter_context(open_meters(options.devices)).devices
         gpus, named = [device for device in devices if device.is_gpu], bool(options.devices)
         stack.enter_context(without_agent(gpus))
         stack.callback(recording.close)

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 
-from synergy_ml.commands.panel import Panel
+from synergy_ml.commands.meter_set import MeterSet
 from synergy_ml.devices.energy import Energy, add_spans, unknown
 from synergy_ml.devices.history import Moment
 from synergy_ml.devices.results import Result
@@ -32,12 +32,12 @@ class _Tally:
 class Regions:
     """Sums regions by name as they end. Time that is in several regions counts once in all."""
 
-    def __init__(self, panel: Panel, on_span: Callable[[float, float], None]) -> None:
-        self._panel = panel
+    def __init__(self, meter_set: MeterSet, on_span: Callable[[float, float], None]) -> None:
+        self._meter_set = meter_set
         self._on_span = on_span
         self._unread = b""
         self._open: list[tuple[str, Moment]] = []
-        self._outer_start = panel.now()
+        self._outer_start = meter_set.now()
         self._ended: deque[tuple[_Tally, Moment, Moment]] = deque()
         self._named: dict[str, _Tally] = {}
         self._all = _Tally()
@@ -48,7 +48,7 @@ class Regions:
         self._unread = unread if len(unread) < _LONGEST_LINE else b"-" + unread[-_LONGEST_LINE:]
         if b"SYNERGY_" not in lines:
             return
-        now = self._panel.now()
+        now = self._meter_set.now()
         for mark in _MARK.finditer(lines):
             name = (mark[2] or b"").decode(errors="replace")
             if mark[1] == b"BEGIN":
@@ -73,8 +73,8 @@ class Regions:
         return replace(whole, regions=regions, notes=(*self._notes, *whole.notes))
 
     def _summed(self, tally: _Tally) -> Result:
-        nothing = [unknown(0.0, "No time was inside a region.")] * len(self._panel.meters)
-        return self._panel.result(tally.time_s, tally.energies or nothing)
+        nothing = [unknown(0.0, "No time was inside a region.")] * len(self._meter_set.meters)
+        return self._meter_set.result(tally.time_s, tally.energies or nothing)
 
     def _begin(self, name: str, now: Moment) -> None:
         if not self._open:
@@ -104,7 +104,7 @@ class Regions:
                     "Flush the output after each mark."
                 ] = None
                 continue
-            energies = self._panel.energies(start.time_s, end.time_s, estimate=True)
+            energies = self._meter_set.energies(start.time_s, end.time_s, estimate=True)
             tally.add(end.time_s - start.time_s, energies)
             if tally is self._all:
                 self._on_span(start.time_s, end.time_s)

@@ -20,7 +20,7 @@ CONFIDENCE = 0.95  # that both intervals hold
 
 
 @dataclass(frozen=True)
-class Change:
+class PairedChange:
     """Ratios to the default. The interval is Student's, on the logarithms of the pairs' ratios."""
 
     default: float
@@ -36,7 +36,9 @@ class Change:
         return {**vars(self), "significant": self.significant}
 
 
-def paired_change(default: Sequence[float], tested: Sequence[float], bias: float = 0.0) -> Change:
+def paired_change(
+    default: Sequence[float], tested: Sequence[float], bias: float = 0.0
+) -> PairedChange:
     """`bias` is a relative error of the meter that more pairs would not average out."""
     from scipy.special import stdtrit
 
@@ -45,7 +47,7 @@ def paired_change(default: Sequence[float], tested: Sequence[float], bias: float
     margin = stdtrit(len(logs) - 1, 1 - (1 - CONFIDENCE) / 4) * stdev(logs) / math.sqrt(len(logs))
     mean, margin = fmean(logs), math.hypot(margin, bias)
     interval = math.exp(mean - margin), math.exp(mean + margin)
-    return Change(fmean(default), fmean(tested), math.exp(mean), interval)
+    return PairedChange(fmean(default), fmean(tested), math.exp(mean), interval)
 
 
 def verify_command(

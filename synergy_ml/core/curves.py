@@ -15,7 +15,7 @@ Basis = Literal["static", "probed", "measured"]
 
 
 @dataclass(frozen=True)
-class Measurement:
+class TimedRun:
     """One run of a kernel. Runs that are compared must do the same amount of work."""
 
     setting: Setting
@@ -91,7 +91,7 @@ def mixed_curve(
     return Curve(curves[0].grid, time, energy, "static" if is_static else "probed")
 
 
-def measured_curve(measurements: Iterable[Measurement], default: Setting) -> Curve:
+def measured_curve(measurements: Iterable[TimedRun], default: Setting) -> Curve:
     """The curve of a kernel's own sweep. Repeats are averaged; runs with no energy are left out."""
     runs: dict[Setting, list[tuple[float, float]]] = {}
     for run in measurements:

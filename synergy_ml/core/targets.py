@@ -31,7 +31,7 @@ class Target:
         return self.kind if self.kind in EXPONENTS else f"{self.kind}_{self.percent:g}"
 
 
-class Order(Protocol):
+class SettingOrder(Protocol):
     """Of the settings that values are given for, as a `ClockGrid` has it."""
 
     default_index: int
@@ -120,7 +120,7 @@ def within_slowdown(curve: Curve, max_slowdown: float | None) -> Mask:
     return allowed
 
 
-def pick(target: Target, grid: Order, time: Floats, energy: Floats, allowed: Mask) -> int:
+def pick(target: Target, grid: SettingOrder, time: Floats, energy: Floats, allowed: Mask) -> int:
     """The index of the allowed setting that meets the target, or that comes nearest to it."""
     if target.kind in EXPONENTS:
         of_energy, of_time = EXPONENTS[target.kind]
@@ -135,7 +135,7 @@ def pick(target: Target, grid: Order, time: Floats, energy: Floats, allowed: Mas
     return least(time, grid, saves_enough) if saves_enough.any() else least(energy, grid, allowed)
 
 
-def least(values: Floats, grid: Order, allowed: Mask | None = None) -> int:
+def least(values: Floats, grid: SettingOrder, allowed: Mask | None = None) -> int:
     """The index of the least allowed value. A tie goes to the setting nearest the default."""
     order = grid.nearest_default_first
     ranked = (values if allowed is None else np.where(allowed, values, np.inf))[order]

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from synergy_ml.core.curves import Curve, Measurement
+from synergy_ml.core.curves import Curve, TimedRun
 from synergy_ml.core.plans import PlanEntry
 from synergy_ml.core.settings import LeverName, Setting
 from synergy_ml.core.targets import Target
@@ -31,7 +31,7 @@ class Work:
     lever: LeverName | None = None  # by default the clock, or else the power limit
     named: Setting | None = None  # a setting that the user gave, which needs no saving
     planned: PlanEntry | None = None  # takes the place of the search for the target
-    predict: Callable[[Measurement | None], Curve] | None = None  # given an untouched run
+    predict: Callable[[TimedRun | None], Curve] | None = None  # given an untouched run
     has_source: bool = False  # so its prediction holds even where nothing is measured
     start: Setting | None = None  # where an earlier run ended
     measurable: bool = True  # its units are equal, and their times follow this device's clock

@@ -6,7 +6,7 @@ import numpy as np
 
 from synergy_ml.devices.energy import Energy, unknown
 from synergy_ml.devices.timeline import TOO_SHORT, Timeline
-from synergy_ml.tables.power_rows import Series, read_power_rows
+from synergy_ml.tables.power_rows import PowerSeries, read_power_rows
 from synergy_ml.tables.text_table import Floats, Named
 
 # In sampling periods.
@@ -47,11 +47,11 @@ class PowerLog:
         return result
 
 
-def _period_s(series: Series) -> float:
+def _period_s(series: PowerSeries) -> float:
     return float(np.median(np.diff(series.time_s)))
 
 
-def _gaps(series: Series, time_s: Floats) -> dict[int, str]:
+def _gaps(series: PowerSeries, time_s: Floats) -> dict[int, str]:
     """What is wrong with each stretch of the log, by its end, in which this source is silent."""
     knots_s = np.r_[time_s[0], series.time_s, max(time_s[-1], series.time_s[-1])]
     periods = np.r_[_LONGEST_EDGE, np.full(len(series.time_s) - 1, _LONGEST_GAP), _LONGEST_EDGE]

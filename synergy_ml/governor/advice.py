@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from synergy_ml.core.curves import Band, ClockGrid, Curve, Floats, Measurement
+from synergy_ml.core.curves import Band, ClockGrid, Curve, Floats, TimedRun
 from synergy_ml.core.settings import Setting
 from synergy_ml.governor.learner import Learner
 from synergy_ml.governor.levers import Lever, PowerLimitLever, Untouched
@@ -58,7 +58,7 @@ def _curve(learner: Learner, grid: ClockGrid, drops: Floats, known: Rebased) -> 
     )
 
 
-def measured_runs(learner: Learner, untouched: Setting) -> list[Measurement]:
+def measured_runs(learner: Learner, untouched: Setting) -> list[TimedRun]:
     """The time and energy of a unit of the work, at each clock that it was measured at."""
     time, power, runs = learner.time.response, learner.power.response, []
     for setting in learner.probed if time.samples else ():
@@ -68,7 +68,7 @@ def measured_runs(learner: Learner, untouched: Setting) -> list[Measurement]:
                 np.exp(r.level + np.interp(drop, KNOTS, r.curve)) for r in (time, power)
             )
             energy_j = float(time_s * power_w) if power.samples else None
-            runs.append(Measurement(setting or untouched, float(time_s), energy_j))
+            runs.append(TimedRun(setting or untouched, float(time_s), energy_j))
     return runs
 
 

@@ -18,7 +18,7 @@ _CURIOSITY = 0.9  # standard deviations by which an unknown setting is taken to 
 _LEAST_DROP = 0.004
 
 
-class Options(NamedTuple):
+class SettingEffects(NamedTuple):
     """What each of a lever's settings would do to one kind of work, as far as is known."""
 
     usable: Mask
@@ -27,7 +27,7 @@ class Options(NamedTuple):
     worst_loss: Floats
 
     @classmethod
-    def of(cls, learner: Learner) -> "Options":
+    def of(cls, learner: Learner) -> "SettingEffects":
         work, time, power = learner.work, learner.time.response, learner.power.response
         untouched, (drops, worst_drops) = learner.untouched, learner.drops
 
@@ -56,15 +56,15 @@ class Options(NamedTuple):
         return cls(usable, cost, -np.expm1(-expected), -np.expm1(-worst_drops))
 
 
-class Part(NamedTuple):
+class MixPart(NamedTuple):
     share: float
-    options: Options
+    options: SettingEffects
 
 
 class Outlook:
     """Arrays follow the lever's settings, so place 0 is untouched."""
 
-    def __init__(self, mix: Mapping[Learner, Part]) -> None:
+    def __init__(self, mix: Mapping[Learner, MixPart]) -> None:
         shares = np.array([part.share for part in mix.values()])
         # A share of a hungry kernel's energy is more energy.
         powers_w = np.array([learner.power_w or np.nan for learner in mix])

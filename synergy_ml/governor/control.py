@@ -37,7 +37,7 @@ class Source(Protocol):
         """In the device's thread. `usage` is given whenever the counters were read anew."""
 
 
-class Sensor(Protocol):
+class EnergySensor(Protocol):
     def steps(self, start_s: float, end_s: float) -> list[Point]: ...
 
 
@@ -50,7 +50,7 @@ class Control:
     def __init__(
         self,
         actuator: Actuator,
-        sensor: Sensor,
+        sensor: EnergySensor,
         *,
         clock: Callable[[], float] = time.monotonic,
         seed: int | None = None,

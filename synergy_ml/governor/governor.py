@@ -9,7 +9,7 @@ from synergy_ml.core.events import Activity, Agreement, EnergyStep, Event, Readi
 from synergy_ml.core.settings import Setting
 from synergy_ml.core.work import Cap, Work
 from synergy_ml.governor.account import Account
-from synergy_ml.governor.choice import Options, Outlook, Part
+from synergy_ml.governor.choice import MixPart, Outlook, SettingEffects
 from synergy_ml.governor.forecast import Forecast, Mix
 from synergy_ml.governor.history import SettingHistory
 from synergy_ml.governor.learner import Learner
@@ -37,7 +37,7 @@ class Governor:
         self._chance = random.Random(seed)
         self._learners: dict[Work, Learner] = {}
         self._accounts: dict[Cap, Account] = {}
-        self._options: dict[Work, tuple[object, Options]] = {}
+        self._options: dict[Work, tuple[object, SettingEffects]] = {}
         self._forecast = Forecast()
         self._unmetered: deque[Activity] = deque(maxlen=_MOST_UNMETERED)
         self._unread: dict[Work, None] = {}  # active since the last reading
@@ -233,6 +233,6 @@ class Governor:
             learner = self._learners[work]
             version = learner.version, learner.is_measured
             if work not in self._options or self._options[work][0] != version:
-                self._options[work] = version, Options.of(learner)
-            parts[learner] = Part(share, self._options[work][1])
+                self._options[work] = version, SettingEffects.of(learner)
+            parts[learner] = MixPart(share, self._options[work][1])
         return Outlook(parts)

@@ -9,7 +9,7 @@ from statistics import median
 
 import numpy as np
 
-from synergy_ml.core.curves import Curve, Floats, Measurement
+from synergy_ml.core.curves import Curve, Floats, TimedRun
 from synergy_ml.core.events import Activity, EnergyStep, Reading
 from synergy_ml.core.settings import Setting
 from synergy_ml.core.work import Work
@@ -131,7 +131,7 @@ class Learner:
         run = None
         if (core_mhz := self.seen.core_mhz(None)) and (self.power_w or dram_active):
             setting = Setting(core_mhz, self.lever.default.mem_mhz)
-            run = Measurement(setting, 1.0, self.power_w, dram_active)
+            run = TimedRun(setting, 1.0, self.power_w, dram_active)
         return work.predict(run) if work.predict else None
 
     def take_lever(self, lever: Lever) -> None:

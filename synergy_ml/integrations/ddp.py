@@ -33,7 +33,7 @@ class Group(NamedTuple):
     size: int
 
 
-class Order(NamedTuple):
+class Instruction(NamedTuple):
     lever: LeverName
     share: float  # of the untouched clock, or of the limit that was found
 
@@ -70,7 +70,7 @@ class RankLink:
         self.lag_s = self.turn_s + _SWITCH_SPREAD_S
         self._group, self._driver, self._control = group, driver, driver.control
         self._figures, self._warn = figures, warn
-        self._order: Order | None = None  # None is untouched
+        self._order: Instruction | None = None  # None is untouched
         self._told_s = self._decided_s = -math.inf
         self._has_failed = False
         self._ending, self._woken = threading.Event(), threading.Event()
@@ -125,7 +125,7 @@ class RankLink:
 class Leader(RankLink):
     """Rank 0, whose governor decides."""
 
-    _told: Order | None = None
+    _told: Instruction | None = None
     _working_lever: LeverName | None = None
 
     def agree(self, wish: Setting | None) -> Setting | None:
@@ -136,7 +136,7 @@ class Leader(RankLink):
             self._working_lever = "power-limit" if taken.power_limit_w else "clock"
         lever = control.governor.lever
         if wish and lever.name == self._working_lever and (untouched := self._untouched_share()):
-            order = Order(lever.name, lever.share(wish) / untouched)
+            order = Instruction(lever.name, lever.share(wish) / untouched)
         self._decided_s = control.clock()
         if order != self._order:
             self._order = order
@@ -189,7 +189,7 @@ class Follower(RankLink):
             told, decided_s = json.loads(store.get("order"))
             if decided_s != self._decided_s:
                 self._decided_s, self._heard_s = decided_s, self._control.clock()
-            if (order := told and Order(*told)) != self._order:
+            if (order := told and Instruction(*told)) != self._order:
                 self._order = order
                 self._driver.wake()
         if self._is_time_to_tell():

@@ -2,7 +2,7 @@
 
 from synergy_ml.keeper.controls import open_controls, read, write
 from synergy_ml.keeper.errors import DeviceError, UnsupportedError
-from synergy_ml.keeper.journal import Entry, Journal
+from synergy_ml.keeper.journal import Journal, JournalEntry
 from synergy_ml.keeper.nvidia_knobs import NvidiaControls
 
 
@@ -11,7 +11,9 @@ def open_application_clocks(journal: Journal, device_id: str) -> None:
     controls = NvidiaControls(device_id)
     if not controls.restricts_application_clocks():
         return
-    entry = Entry("nvidia", device_id, "application", found=read(controls, "application") or ())
+    entry = JournalEntry(
+        "nvidia", device_id, "application", found=read(controls, "application") or ()
+    )
     journal.put(entry)
     try:
         write(controls, "access", (0,))

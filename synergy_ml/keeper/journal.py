@@ -13,7 +13,7 @@ _FORMAT = JsonFormat(
 )
 
 
-class Entry(NamedTuple):
+class JournalEntry(NamedTuple):
     vendor: str
     device_id: str
     knob: str
@@ -23,7 +23,7 @@ class Entry(NamedTuple):
     failure: str | None = None  # why it could not be put back
 
     @classmethod
-    def parse(cls, stored: Any) -> "Entry":
+    def parse(cls, stored: Any) -> "JournalEntry":
         """Raises ValueError."""
         try:
             entry = cls(**stored)
@@ -47,15 +47,15 @@ class Journal:
         is_written = path.exists() and path.stat().st_size  # a power cut may leave it empty
         self.entries = self._read() if is_written else []
 
-    def of(self, device_id: str) -> dict[str, Entry]:
+    def of(self, device_id: str) -> dict[str, JournalEntry]:
         """By knob, in the order in which they were first set."""
         return {entry.knob: entry for entry in self.entries if entry.device_id == device_id}
 
-    def put(self, entry: Entry) -> None:
+    def put(self, entry: JournalEntry) -> None:
         by_knob = {(each.device_id, each.knob): each for each in [*self.entries, entry]}
         self._write(list(by_knob.values()))
 
-    def remove(self, entry: Entry) -> None:
+    def remove(self, entry: JournalEntry) -> None:
         """It is forgotten even if the file cannot be written, or a knob would be put back twice."""
         key = entry.device_id, entry.knob
         rest = [each for each in self.entries if (each.device_id, each.knob) != key]
@@ -64,7 +64,7 @@ class Journal:
         finally:
             self.entries = rest
 
-    def _write(self, entries: list[Entry]) -> None:
+    def _write(self, entries: list[JournalEntry]) -> None:
         if not entries:
             self._path.unlink(missing_ok=True)
         elif entries != self.entries:
@@ -73,9 +73,9 @@ class Journal:
             write_state(self._path, document, mode=0o644, durable=False)
         self.entries = entries
 
-    def _read(self) -> list[Entry]:
+    def _read(self) -> list[JournalEntry]:
         document = _FORMAT.read(self._path)
         try:
-            return [Entry.parse(stored) for stored in document["pins"]]
+            return [JournalEntry.parse(stored) for stored in document["pins"]]
         except (KeyError, TypeError, ValueError):
             raise _FORMAT.damaged(self._path, "key 'pins'") from None

@@ -10,7 +10,7 @@ from synergy_ml.base.errors import SynergyError
 from synergy_ml.core.settings import Setting
 from synergy_ml.keeper.controls import TAKE_OVER_VARIABLE
 from synergy_ml.keeper.errors import BusyError, DeviceError, UnsupportedError
-from synergy_ml.keeper.journal import Entry, Journal
+from synergy_ml.keeper.journal import Journal, JournalEntry
 from synergy_ml.keeper.limits import Limits
 from synergy_ml.keeper.peers import Peer
 from synergy_ml.keeper.switching import Switcher, power_limits, put_back
@@ -100,7 +100,7 @@ class Lender:
         unheld = [each for each, loan in self._loans.items() if not loan.wishes]
         return {each: self._restore(each, self._loans.pop(each)) for each in unheld}
 
-    def adopt(self, entries: list[Entry]) -> None:
+    def adopt(self, entries: list[JournalEntry]) -> None:
         """Puts back what an earlier keeper had set, even if its journal is gone."""
         for entry in entries:
             if entry.device_id not in self._loans:

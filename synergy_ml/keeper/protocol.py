@@ -24,7 +24,7 @@ from synergy_ml.keeper.errors import (
     NotGrantedError,
     UnsupportedError,
 )
-from synergy_ml.keeper.journal import Entry
+from synergy_ml.keeper.journal import JournalEntry
 
 VERSION = 1
 LONGEST_REQUEST_BYTES = 4096
@@ -81,7 +81,7 @@ def decode_request(line: bytes) -> Message:
         raise DeviceError(f"this keeper knows no {min(unknown)!a}")
     if operation == "adopt":
         try:
-            request["entries"] = [Entry.parse(each) for each in request["entries"]]
+            request["entries"] = [JournalEntry.parse(each) for each in request["entries"]]
         except ValueError:
             raise DeviceError("the request's 'entries' are malformed") from None
     if operation == "set" and not any(map(request.get, ("core_mhz", "mem_mhz", "power_limit_w"))):

@@ -8,7 +8,7 @@ from synergy_ml.base.errors import SynergyError
 from synergy_ml.core.settings import Setting
 from synergy_ml.keeper.controls import open_controls, read, write
 from synergy_ml.keeper.errors import DeviceError, NoPermissionError, UnsupportedError
-from synergy_ml.keeper.journal import Entry, Journal
+from synergy_ml.keeper.journal import Journal, JournalEntry
 from synergy_ml.keeper.knobs import POWER_LIMIT, Controls, Value
 from synergy_ml.keeper.limits import PowerLimits
 
@@ -50,7 +50,7 @@ class Switcher:
         if self._written.get(knob) == value:
             return True
         present, earlier = read(controls, knob), journal.of(controls.id).get(knob)
-        entry = earlier or Entry(self._vendor, controls.id, knob)
+        entry = earlier or JournalEntry(self._vendor, controls.id, knob)
         if present is not None:
             found = earlier.found if earlier and _is_ours(earlier, present) else present
             entry = entry._replace(found=found, ours=None)
@@ -104,7 +104,7 @@ def power_limits(controls: Controls, journal: Journal | None) -> PowerLimits:
     return PowerLimits(min(least_w, found_w), found_w, found_w)
 
 
-def _undo(controls: Controls, entry: Entry) -> None:
+def _undo(controls: Controls, entry: JournalEntry) -> None:
     present = read(controls, entry.knob)
     if not _is_ours(entry, present):
         _log.info("left as another tool has set it: %s, %s", entry.device_id, entry.knob)
@@ -113,5 +113,5 @@ def _undo(controls: Controls, entry: Entry) -> None:
         _log.info("restored: %s, %s", entry.device_id, entry.knob)
 
 
-def _is_ours(entry: Entry, present: Value | None) -> bool:
+def _is_ours(entry: JournalEntry, present: Value | None) -> bool:
     return present is None or entry.ours in (None, present)

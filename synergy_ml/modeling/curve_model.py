@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from synergy_ml.core.curves import Floats, Measurement, measured_curve
+from synergy_ml.core.curves import Floats, TimedRun, measured_curve
 from synergy_ml.core.features import KernelFeatures
 from synergy_ml.core.settings import Setting
 from synergy_ml.core.targets import Target
@@ -98,7 +98,7 @@ class CurveModel(Model):
     def estimate(
         self,
         features: KernelFeatures | Description | None = None,
-        measurements: Sequence[Measurement] = (),
+        measurements: Sequence[TimedRun] = (),
     ) -> Estimate:
         runs, description = self._averaged(measurements), self.describe(features)
         posterior, belief, launch = self._posterior(description, runs)
@@ -132,7 +132,7 @@ class CurveModel(Model):
     def next_probe(
         self,
         features: KernelFeatures | Description | None = None,
-        measurements: Sequence[Measurement] = (),
+        measurements: Sequence[TimedRun] = (),
         *,
         targets: Sequence[Target] = PLAIN_TARGETS,
         max_slowdown: float | None = None,
@@ -143,9 +143,9 @@ class CurveModel(Model):
         done = {*tried, *(run.setting for run in runs)}
         return probing.next_probe(self._estimator, posterior, done, targets, max_slowdown)
 
-    def _averaged(self, measurements: Sequence[Measurement]) -> list[Measurement]:
+    def _averaged(self, measurements: Sequence[TimedRun]) -> list[TimedRun]:
         """One for each setting of the grid that was measured, the default first."""
-        repeats: dict[Setting, list[Measurement]] = {}
+        repeats: dict[Setting, list[TimedRun]] = {}
         for run in measurements:
             if run.setting in self.grid.index and 0 < run.time_s < np.inf:
                 repeats.setdefault(run.setting, []).append(run)
@@ -153,7 +153,7 @@ class CurveModel(Model):
         return [_mean_run(repeats[setting]) for setting in order]
 
     def _posterior(
-        self, description: Description | None, runs: Sequence[Measurement]
+        self, description: Description | None, runs: Sequence[TimedRun]
     ) -> tuple[Posterior, Belief | None, LaunchPrior | None]:
         if description is None:
             return self._estimator.posterior(self._population.weight, runs), None, None
@@ -183,7 +183,7 @@ class CurveModel(Model):
     def _reason(
         self,
         posterior: Posterior,
-        runs: Sequence[Measurement],
+        runs: Sequence[TimedRun],
         launch: LaunchPrior | None,
         has_evidence: bool,
     ) -> str:
@@ -251,7 +251,7 @@ class CurveModel(Model):
         return Estimator(grid, places, time, power_w, self._population, departures, known.doubt)
 
 
-def _narrows(runs: Sequence[Measurement], launch: LaunchPrior | None) -> bool:
+def _narrows(runs: Sequence[TimedRun], launch: LaunchPrior | None) -> bool:
     """One time says nothing, unless the work that it took is known."""
     if len(runs) != 1:
         return bool(runs)
@@ -269,7 +269,7 @@ def _blend(wanted: Clocks, swept: Clocks) -> Floats:
     return blend
 
 
-def _mean_run(runs: Sequence[Measurement]) -> Measurement:
+def _mean_run(runs: Sequence[TimedRun]) -> TimedRun:
     first = runs[0]
     if len(runs) == 1 and 0 < (first.energy_j or 1) < np.inf and (first.dram_active or 0) >= 0:
         return first
@@ -278,7 +278,7 @@ def _mean_run(runs: Sequence[Measurement]) -> Measurement:
     readings = [
         run.dram_active for run in runs if run.dram_active is not None and run.dram_active >= 0
     ]
-    return Measurement(
+    return TimedRun(
         first.setting,
         time_s,
         time_s * fmean(energy_j / run.time_s for energy_j, run in metered) if metered else None,

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from synergy_ml.core.curves import Band, Basis, ClockGrid, Curve, Floats, Measurement
+from synergy_ml.core.curves import Band, Basis, ClockGrid, Curve, Floats, TimedRun
 from synergy_ml.modeling.departures import Departures
 from synergy_ml.modeling.physics import Clocks, Kernels, as_float32
 
@@ -71,7 +71,7 @@ class Estimator:
         time = time - time[:, at]
         return np.hstack([time, time + power - power[:, at], power[:, at]])
 
-    def posterior(self, prior: Floats, runs: Sequence[Measurement]) -> Posterior:
+    def posterior(self, prior: Floats, runs: Sequence[TimedRun]) -> Posterior:
         """`runs` are at settings of the grid, each at another."""
         weight = prior * self._dram_likelihood(runs)
         entries, mixing, values, own_variance = self._observations(runs)
@@ -90,9 +90,7 @@ class Estimator:
         gain = mixing @ self.covariance[entries]
         return Posterior(weight, misfit, gain, widening, math.sqrt(least / len(values)))
 
-    def _observations(
-        self, runs: Sequence[Measurement]
-    ) -> tuple[list[int], Floats, Floats, Floats]:
+    def _observations(self, runs: Sequence[TimedRun]) -> tuple[list[int], Floats, Floats, Floats]:
         """Entries of the vector; how they mix into what was seen; that; and its own variance."""
         count, size = len(runs), len(self.grid)
         places = [self.grid.index[run.setting] for run in runs]
@@ -113,7 +111,7 @@ class Estimator:
                 variances.append((run.energy_uncertainty_j / run.energy_j) ** 2)
         return entries, mixing[: len(values)], np.array(values), np.array(variances)
 
-    def _dram_likelihood(self, runs: Sequence[Measurement]) -> Floats | float:
+    def _dram_likelihood(self, runs: Sequence[TimedRun]) -> Floats | float:
         # The traffic is the same in every run, so a second reading repeats the ratio of times.
         for run in runs:
             if run.dram_active is not None:

@@ -12,7 +12,7 @@ import numpy as np
 from synergy_ml.base.errors import InputError, SynergyWarning
 from synergy_ml.base.files import StrPath
 from synergy_ml.base.progress import Progress, no_progress
-from synergy_ml.core.curves import ClockGrid, Curve, Measurement
+from synergy_ml.core.curves import ClockGrid, Curve, TimedRun
 from synergy_ml.core.plans import name_match
 from synergy_ml.core.settings import Setting
 from synergy_ml.core.targets import Choice, Target, check_slowdown, parse_target, parse_targets
@@ -253,7 +253,7 @@ def _estimate(
     """The only place where the model meets a kernel's rows, and then only those it asked for."""
     features = Description(kernel.features, kernel.extractor)
     probed: list[Setting] = []
-    runs: list[Measurement] = []
+    runs: list[TimedRun] = []
     while len(probed) < probes and (
         setting := model.next_probe(features, runs, targets=targets, max_slowdown=cap, tried=probed)
     ):
@@ -264,10 +264,10 @@ def _estimate(
     return tuple(probed), model.estimate(features, runs)
 
 
-def _run(kernel: KernelSweep, row: int) -> Measurement:
+def _run(kernel: KernelSweep, row: int) -> TimedRun:
     setting = kernel.settings[row]
     dram_active = None if np.isnan(kernel.dram_active[row]) else float(kernel.dram_active[row])
-    return Measurement(setting, float(kernel.time_s[row]), float(kernel.energy_j[row]), dram_active)
+    return TimedRun(setting, float(kernel.time_s[row]), float(kernel.energy_j[row]), dram_active)
 
 
 def _score(

@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from synergy_ml.core.curves import Floats, Measurement
+from synergy_ml.core.curves import Floats, TimedRun
 from synergy_ml.modeling.launch_time import Costs, Demands, DeviceRates, demands
 from synergy_ml.modeling.physics import Clocks, as_float32, memory_share_of
 from synergy_ml.modeling.population import even_points
@@ -65,7 +65,7 @@ class LaunchPrior:
         """At the default clocks, if the launch's size is known."""
         return float(self.demands.time_s(self._costs)) if self._is_sized else None
 
-    def observe(self, run: Measurement, core: float, mem: float) -> None:
+    def observe(self, run: TimedRun, core: float, mem: float) -> None:
         """The run was at these shares of the default clocks."""
         if not self.is_exact:  # then the run did other work than was counted
             return

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from synergy_ml.base.files import JsonFormat, StrPath
-from synergy_ml.core.curves import ClockGrid, Curve, Floats, Measurement
+from synergy_ml.core.curves import ClockGrid, Curve, Floats, TimedRun
 from synergy_ml.core.features import KernelFeatures
 from synergy_ml.core.schemas import write_document
 from synergy_ml.core.settings import Setting
@@ -141,7 +141,7 @@ class Model(ABC):
     def estimate(
         self,
         features: KernelFeatures | Description | None = None,
-        measurements: Sequence[Measurement] = (),
+        measurements: Sequence[TimedRun] = (),
     ) -> Estimate:
         """The curve that the evidence supports. Measurements off `grid` are ignored."""
 
@@ -160,7 +160,7 @@ class Model(ABC):
         """
         default = self.grid.default
         setting = self._nearest(core_mhz, self.swept.default.mem_mhz) if core_mhz else default
-        return self.estimate(features, [Measurement(setting, time_s, None, dram_active)])
+        return self.estimate(features, [TimedRun(setting, time_s, None, dram_active)])
 
     def static_trust(self, features: KernelFeatures | Description | None) -> float:
         """How far a choice without a measurement goes from the best fixed clock to its own."""
@@ -169,7 +169,7 @@ class Model(ABC):
     def next_probe(
         self,
         features: KernelFeatures | Description | None = None,
-        measurements: Sequence[Measurement] = (),
+        measurements: Sequence[TimedRun] = (),
         *,
         targets: Sequence[Target] = PLAIN_TARGETS,
         max_slowdown: float | None = None,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from synergy_ml.core.curves import Band, Curve, Floats, Measurement
+from synergy_ml.core.curves import Band, Curve, Floats, TimedRun
 from synergy_ml.core.features import PAPER_FEATURES, KernelFeatures
 from synergy_ml.core.targets import Choice, Target, choice_at, least, pick, within_slowdown
 from synergy_ml.modeling.model import Description, Estimate, Model
@@ -80,7 +80,7 @@ class PaperModel(Model):
     def estimate(
         self,
         features: KernelFeatures | Description | None = None,
-        measurements: Sequence[Measurement] = (),
+        measurements: Sequence[TimedRun] = (),
     ) -> Estimate:
         description, grid = self.describe(features), self.grid
         counts = description.values if description and self.card.extractor else {}

@@ -13,14 +13,14 @@ from synergy_ml.modeling.prediction import Prediction
 from synergy_ml.report import accuracy, plots, predictions
 from synergy_ml.report.figures import label, rendered
 from synergy_ml.report.markup import command, figure, page, paragraphs, table, text
-from synergy_ml.report.program import Program
+from synergy_ml.report.program import WholeProgram
 from synergy_ml.report.sheets import Sheet
 
 _MOST_PICTURES = 200
 _LIKE = 0.05  # of time and of energy, on the Pareto fronts
 
 
-def prediction_page(program: Program, model: Model, progress: Progress) -> str:
+def prediction_page(program: WholeProgram, model: Model, progress: Progress) -> str:
     found = program.found
     pictures, groups = plots.prediction_pictures(found, model), _like_groups(found)
     parts = [
@@ -67,7 +67,7 @@ def _is_like(first: Prediction, other: Prediction) -> bool:
     return first.reason == other.reason and bool(abs(ours - theirs)[:, of_use].max() <= _LIKE)
 
 
-def _assumptions(program: Program, model: Model) -> Iterator[str]:
+def _assumptions(program: WholeProgram, model: Model) -> Iterator[str]:
     notes = predictions.prediction_notes(program.found, model, program.max_slowdown)
     notes = [note.partition(" The features command lists them")[0] for note in notes]
     notes.append(
@@ -115,7 +115,7 @@ def _figures(pictures: Sequence[plots.Picture], progress: Progress) -> str:
     return "\n".join(parts)
 
 
-def _figure(picture: plots.Picture, limits: plots.Limits, at: int) -> str:
+def _figure(picture: plots.Picture, limits: plots.AxisLimits, at: int) -> str:
     described = f"Time and energy over the clock for {picture.name}: {picture.caption}"
     return figure(rendered(plots.draw([picture], limits=limits), "svg"), described, f"kernel-{at}")
 

@@ -42,7 +42,7 @@ class Picture:
     probed: Sequence[Setting] = ()
 
 
-class Limits(NamedTuple):
+class AxisLimits(NamedTuple):
     """Of the axes, in percent."""
 
     change: tuple[float, float]
@@ -50,7 +50,7 @@ class Limits(NamedTuple):
     front_energy: tuple[float, float]
 
 
-def shared_limits(pictures: Sequence[Picture]) -> Limits:
+def shared_limits(pictures: Sequence[Picture]) -> AxisLimits:
     """So that the pictures can be compared by eye."""
     curves = [curve for each in pictures for curve in (each.curve, each.truth) if curve]
     bands = [band for curve in curves for band in (curve.time, curve.energy)]
@@ -58,7 +58,7 @@ def shared_limits(pictures: Sequence[Picture]) -> Limits:
     highest = _percent(np.concatenate([band.expected for band in bands])).max()
     points = np.hstack([_near_front(each) for each in pictures])
     time, energy = ((each.min() - 2, each.max() + 2) for each in points)
-    return Limits((lowest - 4, min(highest + 4, _HIGHEST_CHANGE)), time, energy)
+    return AxisLimits((lowest - 4, min(highest + 4, _HIGHEST_CHANGE)), time, energy)
 
 
 def prediction_pictures(predictions: Sequence[Prediction], model: Model) -> list[Picture]:
@@ -88,7 +88,7 @@ def _caption(reason: str, basis: str, model: Model) -> str:
 
 
 def draw(
-    pictures: Sequence[Picture], path: StrPath | None = None, limits: Limits | None = None
+    pictures: Sequence[Picture], path: StrPath | None = None, limits: AxisLimits | None = None
 ) -> "Figure":
     if len(pictures) > _MOST_KERNELS:
         message = f"The plot shows the first {_MOST_KERNELS} kernels. --html shows more."

@@ -16,7 +16,7 @@ from synergy_ml.report.sheets import Sheet, change, clock
 
 
 @dataclass(frozen=True)
-class Program:
+class WholeProgram:
     found: Sequence[Prediction]
     grid: ClockGrid
     max_slowdown: float | None = None

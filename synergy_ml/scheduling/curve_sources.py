@@ -7,7 +7,7 @@ from pathlib import Path
 
 from synergy_ml.base.errors import InputError
 from synergy_ml.base.files import StrPath
-from synergy_ml.core.curves import Curve, Measurement, measured_curve
+from synergy_ml.core.curves import Curve, TimedRun, measured_curve
 from synergy_ml.core.plans import PLAN_FORMAT, read_plan
 from synergy_ml.modeling.catalog import load_model
 from synergy_ml.modeling.model import Model
@@ -54,7 +54,7 @@ def _replayed(path: Path) -> Curves:
     default, _ = table.default_setting()
     curves = {
         kernel.name: measured_curve(
-            map(Measurement, kernel.settings, kernel.time_s, kernel.energy_j), default
+            map(TimedRun, kernel.settings, kernel.time_s, kernel.energy_j), default
         )
         for kernel in table.kernels
         if kernel.index_of(default) is not None
@@ -69,7 +69,7 @@ def _probed(model: Model) -> Curves:
     def of(kernel: str, time_s: float, energy_j: float | None) -> Curve:
         power_w = round((energy_j or 0.0) / time_s) if time_s else 0
         if power_w not in by_power:
-            probe = Measurement(model.grid.default, 1.0, power_w or None)
+            probe = TimedRun(model.grid.default, 1.0, power_w or None)
             by_power[power_w] = model.estimate(None, [probe]).curve
         return by_power[power_w]
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from synergy_ml.base.errors import SynergyError
 from synergy_ml.base.files import StrPath
-from synergy_ml.core.curves import Curve, Measurement
+from synergy_ml.core.curves import Curve, TimedRun
 from synergy_ml.core.features import KernelFeatures
 from synergy_ml.core.notices import Notices
 from synergy_ml.core.plans import Plan, PlanEntry, name_match
@@ -153,14 +153,14 @@ class Goals:
 
     def _predictor(
         self, model: "Model", features: KernelFeatures | None
-    ) -> Callable[[Measurement | None], Curve]:
+    ) -> Callable[[TimedRun | None], Curve]:
         grid = model.grid
         default = grid.default
         own = np.flatnonzero(
             [replace(s, core_mhz=default.core_mhz) == default for s in grid.settings]
         )
 
-        def predict(run: Measurement | None) -> Curve:
+        def predict(run: TimedRun | None) -> Curve:
             if not run:
                 return model.estimate(features).curve
             nearest = grid.settings[own[abs(grid.core_mhz[own] - run.setting.core_mhz).argmin()]]

@@ -18,10 +18,10 @@ from synergy_ml.core.plans import Plan
 from synergy_ml.devices.device import Device
 from synergy_ml.report.runs import Report
 from synergy_ml.sources.goals import Goals
-from synergy_ml.sources.queue.book import Book
 from synergy_ml.sources.queue.entries import Entry
 from synergy_ml.sources.queue.recorder import Recorder
 from synergy_ml.sources.queue.stamps import Stamp
+from synergy_ml.sources.queue.work_table import WorkTable
 from synergy_ml.sources.requests import Request
 from synergy_ml.sources.session import Session
 
@@ -29,42 +29,42 @@ HEADER_GREETING = b"synergy-ml header 1\n"
 _SAMPLE_EVERY_S = 0.05  # each sample empties the stream twice
 
 
-class Program:
+class HeaderProcess:
     """One process on one device. Its threads share their names, and end in one report."""
 
     def __init__(
         self, pid: int, device: Device, notices: Notices, plan: Plan | None, request: Request
     ) -> None:
         session = Session(device, notices, Goals(device, notices, plan=plan), "header")
-        session.pid, self.book = pid, Book(session)
+        session.pid, self.table = pid, WorkTable(session)
         self._root = session.goals.work("", request)
         self._entries: dict[str, Entry] = {}
         self._lock = threading.Lock()
 
     def entry(self, name: str) -> Entry:
-        goals, notices = self.book.session.goals, self.book.session.notices
+        goals, notices = self.table.session.goals, self.table.session.notices
         with self._lock:
             if name not in self._entries:
                 if goals.plan and not goals.entry_for(name):
                     notices.note("plan", f"The plan has no entry {name!r}, so it runs untouched.")
                 work = goals.work(name, Request(), self._root)
-                self._entries[name] = self.book.entry(work, None, lambda: None)
+                self._entries[name] = self.table.entry(work, None, lambda: None)
             return self._entries[name]
 
     def close(self) -> Report:
-        session = self.book.session
+        session = self.table.session
         session.close()
         session.notices.say()
-        return self.book.report(session.energy(waits=True))
+        return self.table.report(session.energy(waits=True))
 
 
 class HeaderThread:
     """`program_on` gives this process on the device of that name, or on the first."""
 
-    def __init__(self, program_on: Callable[[str | None], Program]) -> None:
+    def __init__(self, program_on: Callable[[str | None], HeaderProcess]) -> None:
         self._program_on = program_on
         self._device_name: str | None = None
-        self._following: tuple[Program, Recorder] | None = None
+        self._following: tuple[HeaderProcess, Recorder] | None = None
         self._entries: dict[int, Entry] = {}
         self._granted: set[int] = set()  # the slots whose launches may go untimed
         self._timed: Stamp | None = None
@@ -85,7 +85,7 @@ class HeaderThread:
         if self._following:
             program, recorder = self._following
             self._end(recorder, float("inf"), [])
-            program.book.stop_following(recorder)
+            program.table.stop_following(recorder)
 
     def _name(self, slot: int, name: str) -> None:
         if slot < 0:
@@ -93,7 +93,7 @@ class HeaderThread:
             return
         if not self._following:
             program = self._program_on(self._device_name)
-            self._following = program, program.book.follow(None, _SAMPLE_EVERY_S)
+            self._following = program, program.table.follow(None, _SAMPLE_EVERY_S)
         self._entries[slot] = self._following[0].entry(name)
 
     def _end(self, recorder: Recorder, took_s: float, counts: list[int]) -> None:

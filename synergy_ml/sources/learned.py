@@ -11,7 +11,7 @@ from msgspec import Meta, Struct, to_builtins
 from synergy_ml.base.errors import SynergyError
 from synergy_ml.base.files import JsonFormat, make_folder, write_atomically
 from synergy_ml.base.folders import cache_dir
-from synergy_ml.core.curves import Measurement, measured_curve
+from synergy_ml.core.curves import TimedRun, measured_curve
 from synergy_ml.core.schemas import read_document
 from synergy_ml.core.settings import Setting
 from synergy_ml.core.stored_curves import StoredSetting, stored_setting
@@ -38,12 +38,12 @@ def learned_file(*identity: object) -> Path:
     return cache_dir() / "learned" / f"{name}.json"
 
 
-def recall(path: Path) -> list[Measurement]:
+def recall(path: Path) -> list[TimedRun]:
     try:
         runs = read_document(path, _FORMAT, _Learned).runs
     except SynergyError:
         return []
-    return [Measurement(Setting(*r.clock), r.time_s, r.energy_j, r.dram_active) for r in runs]
+    return [TimedRun(Setting(*r.clock), r.time_s, r.energy_j, r.dram_active) for r in runs]
 
 
 def best_recalled(path: Path, target: Target, max_slowdown: float | None) -> Setting | None:
@@ -55,7 +55,7 @@ def best_recalled(path: Path, target: Target, max_slowdown: float | None) -> Set
     return None if best == untouched else best
 
 
-def remember(path: Path, name: str, measurements: Iterable[Measurement]) -> None:
+def remember(path: Path, name: str, measurements: Iterable[TimedRun]) -> None:
     runs = [_Run(stored_setting(run.setting), run.time_s, run.energy_j) for run in measurements]
     with suppress(OSError, SynergyError, ValueError):
         make_folder(path.parent)

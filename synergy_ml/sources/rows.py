@@ -16,7 +16,7 @@ from synergy_ml.devices.energy import Energy, add_spans
 from synergy_ml.sources.session import Session
 
 
-class Part(NamedTuple):
+class RowPart(NamedTuple):
     launches: int
     energy: Energy
 
@@ -35,7 +35,7 @@ def report_row(
     session: Session,
     work: Work,
     curve: Curve | None,
-    parts: Mapping[Setting | None, Part],
+    parts: Mapping[Setting | None, RowPart],
     *,
     phase: str | None = None,
     timed: int,

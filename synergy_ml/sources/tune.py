@@ -18,7 +18,7 @@ from synergy_ml.launch.runtimes import stream_for
 from synergy_ml.report.runs import Report
 from synergy_ml.sources.opening import Opening
 from synergy_ml.sources.requests import Request, parse_request
-from synergy_ml.sources.rows import Part, report_row
+from synergy_ml.sources.rows import RowPart, report_row
 from synergy_ml.sources.session import COUPLED
 from synergy_ml.sources.steps import Steps
 
@@ -78,7 +78,7 @@ class Tuner:
         with session.control.lock:
             seconds = dict(session.learners[work].seconds) or {None: 0.0}
             usual, steps = max(seconds, key=seconds.__getitem__), self._steps.count
-            parts = {s: Part(steps * (s == usual), Energy(time_s=t)) for s, t in seconds.items()}
+            parts = {s: RowPart(steps * (s == usual), Energy(time_s=t)) for s, t in seconds.items()}
             row = report_row(session, work, session.curve(work), parts, timed=steps)
             whole = {
                 name: getattr(energy, name) for name in ("energy_j", "uncertainty_j", "method")

@@ -19,7 +19,7 @@ from synergy_ml.launch.runtimes import workbench_on
 from synergy_ml.sweep.plan import Visit, narrowed
 from synergy_ml.sweep.point import estimated_point_s
 from synergy_ml.sweep.rigs import ReplayRig, gpu_facts, require_sole_use
-from synergy_ml.sweep.session import Session, SweepOptions, limited_settings
+from synergy_ml.sweep.session import SweepOptions, SweepSession, limited_settings
 from synergy_ml.sweep.suite import load_suite
 from synergy_ml.sweep.workloads import SuiteWorkloads
 from synergy_ml.tables.facts import one_line
@@ -31,7 +31,7 @@ from synergy_ml.tables.sweep_writer import storable_name
 class Calibration:
     """Planned, with nothing yet launched, set or written."""
 
-    session: Session
+    session: SweepSession
     visits: Sequence[Visit]  # those still to make
     run: Callable[[Progress], None]
     estimated_s: float = 0.0
@@ -54,7 +54,7 @@ def plan_suite(
         raise InputError(f"{device.id} is not a GPU. `synergy-ml devices` lists the GPUs.")
     names = _matching([benchmark.name for benchmark in load_suite()], patterns, part)
     benchmarks = [benchmark for benchmark in load_suite() if benchmark.name in names]
-    session = Session(
+    session = SweepSession(
         path, gpu_facts(device), device.clocks(), names, options, limited_settings(device)
     )
     workloads = None
@@ -116,7 +116,9 @@ def plan_replay(
         settings=table.device.settings
         or tuple(Setting(s.core_mhz, s.mem_mhz) for s in clocks.settings if s.core_mhz),
     )
-    session = Session(path, facts, clocks, _matching(kernels, patterns, part), options, limited)
+    session = SweepSession(
+        path, facts, clocks, _matching(kernels, patterns, part), options, limited
+    )
     visits = narrowed(
         session.pending(watch_drift=False),
         lambda name, setting: kernels[name].index_of(setting) is not None,

@@ -12,7 +12,7 @@ from synergy_ml.analysis.extract import analyse_source
 from synergy_ml.base.errors import InputError, SynergyError, SynergyWarning
 from synergy_ml.base.files import StrPath
 from synergy_ml.base.progress import Progress, no_progress
-from synergy_ml.core.curves import Basis, Curve, Measurement, measured_curve
+from synergy_ml.core.curves import Basis, Curve, TimedRun, measured_curve
 from synergy_ml.core.features import Dim3
 from synergy_ml.core.settings import Setting, parse_clock
 from synergy_ml.core.targets import DEFAULT_TARGET, Choice, check_slowdown, choose, parse_target
@@ -26,7 +26,7 @@ from synergy_ml.report.display import Block, Displayed
 from synergy_ml.sweep.plan import DEFAULT_CLOCK_COUNT
 from synergy_ml.sweep.point import DEFAULT_WINDOW_S
 from synergy_ml.sweep.rigs import gpu_facts, require_sole_use
-from synergy_ml.sweep.session import Session, SweepOptions
+from synergy_ml.sweep.session import SweepOptions, SweepSession
 from synergy_ml.sweep.workloads import Workload, feature_columns, work_digest
 from synergy_ml.tables.sweep_reader import read_sweeps
 from synergy_ml.tables.sweep_writer import storable_name
@@ -112,7 +112,7 @@ def sweep_kernel(
 
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(scratch, "sweep.csv") if table is None else Path(table)
-        session = Session(path, gpu_facts(gpu, hardware), gpu.clocks(), [name], options)
+        session = SweepSession(path, gpu_facts(gpu, hardware), gpu.clocks(), [name], options)
         session.take_kernels({name: work})
         session.check_clock_control(gpu)
         if not allow_busy:
@@ -176,7 +176,7 @@ def _measured(name: str, path: Path, default: Setting) -> MeasuredKernel:
     (kernel,) = (each for each in read_sweeps(path).kernels if each.name == name)
     rows = zip(kernel.settings, kernel.time_s.tolist(), kernel.energy_j.tolist(), strict=True)
     runs = {
-        setting: Measurement(setting, time_s, energy_j)
+        setting: TimedRun(setting, time_s, energy_j)
         for (setting, time_s, energy_j), throttled in zip(rows, kernel.throttled, strict=True)
         if setting == default or not throttled
     }

@@ -32,7 +32,7 @@ Start = Callable[[int], Timing]  # launches the kernel so many times
 
 
 @dataclass(frozen=True)
-class Point:
+class SweepPoint:
     time_s: float
     energy_j: float
     time_spread: float | None
@@ -50,7 +50,7 @@ def estimated_point_s(window_s: float) -> float:
     return window_s * 4 / 3 + 0.1
 
 
-def measure_point(start: Start, meter: Meter, window_s: float) -> Point:
+def measure_point(start: Start, meter: Meter, window_s: float) -> SweepPoint:
     """Raises DeviceError if the sensors give no energy, twice in a row."""
     try:
         first = _measure(start, meter, window_s)
@@ -94,7 +94,7 @@ class _SteadyLoad:
             self._queued.popleft()[0].seconds()
 
 
-def _measure(start: Start, meter: Meter, window_s: float) -> Point:
+def _measure(start: Start, meter: Meter, window_s: float) -> SweepPoint:
     device, load = meter.device, _SteadyLoad(start, window_s / _BATCHES_IN_WINDOW)
     load.next_batch()  # alone, to size the batches; the device then pauses once
     warm_s = time.monotonic() + _warm_up_s(meter, window_s)
@@ -139,14 +139,14 @@ def _resolved(meter: Meter, opened_s: float, window_s: float) -> bool:
 
 def _summarise(
     batches: list[tuple[float, int]], energy: Energy, statuses: list[Status], dram: float | None
-) -> Point:
+) -> SweepPoint:
     if not (energy.energy_j and energy.mean_power_w):
         raise DeviceError(" ".join(["The GPU's energy could not be measured.", *energy.notes]))
     time_s = sum(seconds for seconds, _ in batches) / sum(repeats for _, repeats in batches)
     launches_s = [seconds / repeats for seconds, repeats in batches]
     busy = [status for status in statuses if not status.idle] or statuses
     reasons = [reason for status in busy for reason in status.throttling or ()]
-    return Point(
+    return SweepPoint(
         time_s=time_s,
         energy_j=energy.mean_power_w * time_s,
         time_spread=statistics.stdev(launches_s) / time_s if len(batches) > 1 else None,

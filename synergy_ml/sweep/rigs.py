@@ -16,7 +16,7 @@ from synergy_ml.devices.meter import Meter
 from synergy_ml.keeper.errors import BusyError
 from synergy_ml.keeper.lending import in_words
 from synergy_ml.launch.interface import Hardware, KernelError
-from synergy_ml.sweep.point import Point, measure_idle_w, measure_point
+from synergy_ml.sweep.point import SweepPoint, measure_idle_w, measure_point
 from synergy_ml.sweep.workloads import Workload
 from synergy_ml.tables.facts import DeviceFacts, one_line
 from synergy_ml.tables.sweep_reader import HELD_CLOCK_SHARE, OPTIONAL_RANGES
@@ -135,7 +135,7 @@ class GpuRig:
             "origin": "measured",
         }
 
-    def _check_applied(self, point: Point) -> None:
+    def _check_applied(self, point: SweepPoint) -> None:
         """A core clock that falls short is throttling. Any other miss is a lock that failed."""
         setting, seen = self._setting, [round(mhz or 0) for mhz in (point.core_mhz, point.mem_mhz)]
         if self._actuator.held(Status(seen[0], seen[1])) == "ignored":

@@ -74,7 +74,7 @@ class SweepTally:
         return statistics.median(ratios) - 1 if ratios else None
 
 
-class Session:
+class SweepSession:
     """One run of a sweep into one table, which an earlier run may have begun.
 
     `limited` are the settings with a lower power limit that the device can take, ascending.

@@ -33,13 +33,13 @@ _MOST_PLAUSIBLE_W = 20_000  # more than a node of eight GPUs draws
 
 
 @dataclass(frozen=True, eq=False)
-class Series:
+class PowerSeries:
     name: str  # empty in a log of one source
     time_s: Floats  # ascending, and at least two
     power_w: Floats
 
 
-def read_power_rows(path: Path, named: Named = None) -> list[Series]:
+def read_power_rows(path: Path, named: Named = None) -> list[PowerSeries]:
     table = read_text_table(path, _SCHEMA, named)
     modified_s = path.stat().st_mtime
     if table.ends_in_mid_line and time.time() - modified_s < _BEING_WRITTEN_S:
@@ -57,7 +57,9 @@ def read_power_rows(path: Path, named: Named = None) -> list[Series]:
         _check_one_run(table, known, time_s[known])
         # A meter may log faster than its clock ticks.
         ticks_s, tick = np.unique(time_s[known], return_inverse=True)
-        series.append(Series(name, ticks_s, np.bincount(tick, power_w[known]) / np.bincount(tick)))
+        series.append(
+            PowerSeries(name, ticks_s, np.bincount(tick, power_w[known]) / np.bincount(tick))
+        )
     if not series or min(len(each.time_s) for each in series) < 2:
         whose = next((f" of {each.name}" for each in series if each.name), "")
         raise InputError(f"{path}: has readings{whose} at fewer than two times. Log for longer.")

@@ -50,7 +50,7 @@ def answer_with(monkeypatch, version, **fields):
 )
 def test_exclusivity_is_read_where_the_release_has_it(monkeypatch, version, fields, is_exclusive):
     answer_with(monkeypatch, version, **fields)
-    assert slurm.request_of(JOB) == slurm.Request(True, is_exclusive)
+    assert slurm.request_of(JOB) == slurm.JobRequest(True, is_exclusive)
 
 
 def test_an_unknown_release_is_a_doubt(monkeypatch):

@@ -34,13 +34,13 @@ class SteadyPanel:
 
 def fed(*chunks):
     """A second passes before each chunk of output, and before the end."""
-    panel = SteadyPanel()
-    regions = Regions(panel, lambda *_: None)
+    meter_set = SteadyPanel()
+    regions = Regions(meter_set, lambda *_: None)
     for chunk in chunks:
-        panel.now_s += 1
+        meter_set.now_s += 1
         regions.feed(chunk)
-    panel.now_s += 1
-    result = regions.result(panel.now())
+    meter_set.now_s += 1
+    result = regions.result(meter_set.now())
     named = {name: (count, part.total.energy_j) for name, (count, part) in result.regions.items()}
     return result.total.energy_j, named, " ".join(result.notes)
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from synergy_ml.base.errors import InputError
-from synergy_ml.core.curves import Band, ClockGrid, Curve, Measurement, measured_curve
+from synergy_ml.core.curves import Band, ClockGrid, Curve, TimedRun, measured_curve
 from synergy_ml.core.settings import Setting
 from synergy_ml.core.targets import Target, check_slowdown, choose, parse_slowdown, parse_target
 
@@ -107,7 +107,7 @@ def test_a_cap_is_a_percentage_in_text_and_a_fraction_in_python():
 
 def test_a_measured_curve_averages_repeats_and_needs_the_default():
     low, default = Setting(700, 877), Setting(1400, 877)
-    runs = [Measurement(low, 3, 70), Measurement(low, 5, 90), Measurement(default, 2, 100)]
+    runs = [TimedRun(low, 3, 70), TimedRun(low, 5, 90), TimedRun(default, 2, 100)]
     curve = measured_curve(runs, default)
     assert (curve.time.expected[0], curve.energy.expected[0], curve.basis) == (2, 0.8, "measured")
     with pytest.raises(InputError, match="1400,877"):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import synergy_ml as sy
-from synergy_ml.core.curves import Measurement
+from synergy_ml.core.curves import TimedRun
 from synergy_ml.core.settings import Setting
 from synergy_ml.governor.governor import Governor
 from synergy_ml.keeper.client import KeeperClient
@@ -144,7 +144,7 @@ def test_the_dwell_after_an_earlier_holders_switch_holds_up_nothing(standin, mon
 
 def test_a_stored_file_is_read_and_a_damaged_one_is_passed_over(tmp_path):
     sample = Path(__file__).with_name("learned-1.json")
-    assert learned.recall(sample) == [Measurement(Setting(1410, 1215), 0.5, 150.0, None)]
+    assert learned.recall(sample) == [TimedRun(Setting(1410, 1215), 0.5, 150.0, None)]
     (tmp_path / "cut.json").write_text(sample.read_text().replace("0.5", '"soon"'))
     assert learned.recall(tmp_path / "cut.json") == []
 

@@ -4,7 +4,7 @@ from synergy_ml.base.errors import InputError, SynergyError
 from synergy_ml.core.settings import Setting
 from synergy_ml.keeper.clock_table import ClockTable
 from synergy_ml.keeper.errors import BusyError, DeviceError, NoPermissionError, UnsupportedError
-from synergy_ml.keeper.journal import Entry, Journal
+from synergy_ml.keeper.journal import Journal, JournalEntry
 from synergy_ml.keeper.lending import Lender
 from synergy_ml.keeper.limits import Limits
 from synergy_ml.keeper.peers import Peer
@@ -125,7 +125,7 @@ def test_a_knob_that_cannot_be_released_does_not_stop_the_others(standin, lender
 
 def test_a_version_1_journal_opens(journal):
     journal.write_text(JOURNAL_VERSION_1)
-    assert Journal(journal).entries == [Entry("nvidia", "GPU-1", "core")]
+    assert Journal(journal).entries == [JournalEntry("nvidia", "GPU-1", "core")]
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 
 from synergy_ml.keeper.controls import open_controls, write
 from synergy_ml.keeper.errors import DeviceError, UnsupportedError
-from synergy_ml.keeper.journal import Entry, Journal
+from synergy_ml.keeper.journal import Journal, JournalEntry
 from synergy_ml.keeper.lending import Lender
 from synergy_ml.keeper.limits import Limits
 from synergy_ml.keeper.peers import Peer
@@ -138,5 +138,5 @@ def test_a_journal_that_a_power_cut_has_emptied_stops_nothing(journal):
 
 def test_a_version_2_journal_opens(journal):
     journal.write_text(JOURNAL_VERSION_2)
-    expected = Entry("nvidia", "GPU-1", "power limit", True, (400_000,), (250_000,))
+    expected = JournalEntry("nvidia", "GPU-1", "power limit", True, (400_000,), (250_000,))
     assert Journal(journal).entries == [expected]

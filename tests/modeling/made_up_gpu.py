@@ -4,7 +4,7 @@ import csv
 
 import numpy as np
 
-from synergy_ml.core.curves import Measurement
+from synergy_ml.core.curves import TimedRun
 from synergy_ml.core.settings import Setting
 
 DEFAULT = Setting(1400, 1000)
@@ -19,7 +19,7 @@ def run(memory, core_mhz, mem_mhz=1000, activity=1.0):
     time_s = max(core_s, memory_s) + 0.15 * min(core_s, memory_s)
     volts = 0.7 + 0.3 * max(0, core_mhz - KNEE_MHZ) / 400
     energy_j = (30 + 15 * volts + 0.02 * mem_mhz) * time_s + 150 * activity * volts**2 + 50 * memory
-    return Measurement(Setting(core_mhz, mem_mhz), time_s, energy_j, 0.9 * memory_s / time_s)
+    return TimedRun(Setting(core_mhz, mem_mhz), time_s, energy_j, 0.9 * memory_s / time_s)
 
 
 def rows(kernels=16, cores=CORES, mems=(1000,), noise=0.003, seed=0, features=True):

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from synergy_ml.core.curves import Measurement
+from synergy_ml.core.curves import TimedRun
 from synergy_ml.core.settings import Setting
 from synergy_ml.core.targets import Target
 from synergy_ml.modeling.model import Description
@@ -73,7 +73,7 @@ def test_the_amount_of_work_and_the_order_of_runs_do_not_matter(model):
 
 
 def test_times_without_energy_or_the_default_still_teach(model):
-    timed = [Measurement(Setting(core, 1000), run(2.2, core).time_s) for core in (1300, 800)]
+    timed = [TimedRun(Setting(core, 1000), run(2.2, core).time_s) for core in (1300, 800)]
     choice = model.estimate(None, timed).choose(Target("MIN_EDP"))
     assert choice.core_mhz <= 1000
     assert choice.time_ratio == pytest.approx(

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from synergy_ml.analysis.extract import analyse_source
-from synergy_ml.core.curves import Measurement
+from synergy_ml.core.curves import TimedRun
 from synergy_ml.core.settings import Setting
 from synergy_ml.modeling.boards import architectures
 from synergy_ml.modeling.catalog import load_model
@@ -69,7 +69,7 @@ def test_a_timed_run_moves_the_curve_but_a_time_of_other_work_does_not(h100):
     alone = h100.estimate(features)
 
     def after(factor):
-        run = Measurement(h100.grid.default, factor * alone.time_s)
+        run = TimedRun(h100.grid.default, factor * alone.time_s)
         return slowdown(h100.estimate(features, [run]))[1]
 
     assert after(0.85) < slowdown(alone)[1] - 0.01 < after(1.2) - 0.02

@@ -11,7 +11,7 @@ import pytest
 
 import synergy_ml as sy
 from synergy_ml.report import plots
-from synergy_ml.report.program import Program
+from synergy_ml.report.program import WholeProgram
 
 SOURCE = """
 __kernel void copy(__global float *x, __global float *y) { y[get_global_id(0)] = x[get_global_id(0)]; }
@@ -94,7 +94,7 @@ def test_the_next_command_quotes_the_plans_name(cli, source, tmp_path):
 def test_the_whole_program_follows_its_longest_kernel(found):
     grid = found[0].model.grid
     copying, iterating = (
-        Program(
+        WholeProgram(
             [replace(each, profiled_s=s) for each, s in zip(found, own, strict=True)], grid
         ).answer()
         for own in ([1, 0, 0], [0, 0, 1])

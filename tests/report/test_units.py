@@ -7,7 +7,7 @@ import time
 import pytest
 
 import synergy_ml as sy
-from synergy_ml.core.curves import Measurement, measured_curve
+from synergy_ml.core.curves import TimedRun, measured_curve
 from synergy_ml.core.prices import Prices, parse_prices
 from synergy_ml.core.settings import Setting
 from synergy_ml.report.runs import Report
@@ -80,7 +80,7 @@ def test_a_measurement_shows_as_a_table_and_gives_a_frame_and_a_plot(standin):
 
 def test_a_swept_kernel_shows_as_a_table_and_gives_a_frame_and_a_plot():
     low, default = Setting(900, 877), Setting(1300, 877)
-    curve = measured_curve([Measurement(low, 2.2, 300), Measurement(default, 2, 400)], default)
+    curve = measured_curve([TimedRun(low, 2.2, 300), TimedRun(default, 2, 400)], default)
     kernel = sy.MeasuredKernel("copy", curve, 2.0, 400.0)
     assert repr(kernel).splitlines()[3].split() == ["900", "+10.0%", "-25.0%"]
     assert kernel.to_dataframe().energy_j.tolist() == [300, 400]

@@ -8,7 +8,7 @@ from synergy_ml.scheduling.idle_power import idle_power
 from synergy_ml.scheduling.streams.planning import Backlog, Planner, first_workload, next_workloads
 from synergy_ml.scheduling.streams.relations import Cell, Relations
 from synergy_ml.scheduling.streams.rules import Rule
-from synergy_ml.scheduling.streams.tuning import Tuner
+from synergy_ml.scheduling.streams.tuning import BlockTuner
 
 WORKER_1 = {"A": Cell(0.5, 250), "B": Cell(1, 100)}  # the dissertation's Table 1
 
@@ -109,10 +109,10 @@ def test_a_device_idles_only_when_that_costs_less(options, working):
 
 
 def test_the_three_tuners():
-    tuners = (Tuner(), Tuner(tasks=4), Tuner(share=0.07), Tuner(time_s=1))
+    tuners = (BlockTuner(), BlockTuner(tasks=4), BlockTuner(share=0.07), BlockTuner(time_s=1))
     assert [each.workload(100, 2) for each in tuners] == [10, 4, 7, 50]
     with pytest.raises(InputError, match="only one"):
-        Tuner(tasks=1, time_s=1)
+        BlockTuner(tasks=1, time_s=1)
 
 
 def test_a_table_of_version_1_opens_and_damage_is_named(tmp_path):

@@ -5,7 +5,7 @@ import time
 from synergy_ml.base.progress import no_progress
 from synergy_ml.devices.discovery import find_gpu
 from synergy_ml.sweep.rigs import gpu_facts
-from synergy_ml.sweep.session import Session, SweepOptions, limited_settings
+from synergy_ml.sweep.session import SweepOptions, SweepSession, limited_settings
 from synergy_ml.sweep.workloads import Workload
 
 WINDOW_S = 0.03
@@ -43,7 +43,7 @@ def two_kernels(gpu):
 def open_session(path, kernels, device=0, **options):
     device = find_gpu(device)
     options = SweepOptions(window_s=WINDOW_S, **options)
-    session = Session(
+    session = SweepSession(
         path, gpu_facts(device), device.clocks(), kernels, options, limited_settings(device)
     )
     return session, device

@@ -12,7 +12,7 @@ from synergy_ml.keeper.knobs import POWER_LIMIT
 from synergy_ml.keeper.recovery import unexpected_setting
 
 
-class Reading(NamedTuple):
+class GpuSnapshot(NamedTuple):
     unix_s: float = 0.0
     status: Status = Status()
     power_limit_w: float | None = None
@@ -28,14 +28,14 @@ class Totals(NamedTuple):
 
 class Readings:
     def __init__(self, gpu: Device, meter: Meter, clock: Callable[[], float] = time.monotonic):
-        self.gpu, self.latest = gpu, Reading()
+        self.gpu, self.latest = gpu, GpuSnapshot()
         self._meter, self._clock, self._lock = meter, clock, threading.Lock()
         self._totals, self._until_s = Totals(), clock()
 
     def update(self) -> None:
         """About once a second. It waits for the GPU."""
         self.totals()
-        self.latest = Reading(
+        self.latest = GpuSnapshot(
             time.time(),
             self.gpu.status(),
             optional(self._power_limit_w),

@@ -23,7 +23,7 @@ from synergy_ml.scheduling.designs.record import DESIGN_TABLE, DesignRecord
 from synergy_ml.scheduling.designs.results import Design, DesignPart, Exploration
 from synergy_ml.scheduling.designs.space import Family, families, node_idle_w
 from synergy_ml.scheduling.designs.splits import UNUSED, Teams
-from synergy_ml.scheduling.designs.table import DEVICE, Sample, averaged, read_designs
+from synergy_ml.scheduling.designs.table import DEVICE, DesignSample, averaged, read_designs
 from synergy_ml.scheduling.idle_power import idle_power
 from synergy_ml.scheduling.options import listing, number, one_of, positive
 from synergy_ml.scheduling.rows import Rows
@@ -78,7 +78,7 @@ def explore(
     if output and run is None:
         raise InputError("Nothing is measured, so there is nothing to save. Leave out the output.")
     log = None if power_log is None else Path(power_log)
-    samples: list[Sample] = []
+    samples: list[DesignSample] = []
     if designs is not None:
         samples = read_designs(
             designs,

@@ -18,7 +18,7 @@ from synergy_ml.base.errors import InputError, SynergyError, SynergyWarning
 from synergy_ml.base.progress import Progress
 from synergy_ml.commands.child import CannotRunError, as_caller, check_runnable
 from synergy_ml.commands.measurement import measure
-from synergy_ml.commands.panel import Panel, open_panel
+from synergy_ml.commands.meter_set import MeterSet, open_meters
 from synergy_ml.commands.wall_meter import WallMeter
 from synergy_ml.devices.actuator import Actuators
 from synergy_ml.scheduling.designs.constraints import Constraint
@@ -27,7 +27,7 @@ from synergy_ml.scheduling.designs.table import (
     DEVICE,
     FIGURES,
     ONLY_DEVICE,
-    Sample,
+    DesignSample,
     Value,
 )
 from synergy_ml.scheduling.options import count, listing
@@ -75,23 +75,23 @@ def list_designs(space: Space, constraints: Sequence[Constraint]) -> list[dict[s
 
 def measure_designs(
     run: Runnable, designs: Sequence[Mapping[str, Value]], bench: Bench
-) -> tuple[list[Sample], list[str]]:
+) -> tuple[list[DesignSample], list[str]]:
     """The samples, an earlier run's among them, and notes. Each is recorded as it is taken."""
     call = run if callable(run) else _command(run, designs[0])
     record = bench.record
     samples = list(record.earlier) if record else []
     with ExitStack() as stack:
-        panel = stack.enter_context(open_panel(bench.sensors))
+        meter_set = stack.enter_context(open_meters(bench.sensors))
         actuators = stack.enter_context(Actuators())
-        idle_w = math.nan if bench.power_log else _idle_w(panel, designs)
-        notes = [] if bench.power_log else list(panel.notes)
+        idle_w = math.nan if bench.power_log else _idle_w(meter_set, designs)
+        notes = [] if bench.power_log else list(meter_set.notes)
         if record:
-            designs = _still_to_do(designs, record, _digest(run, panel, bench), notes)
+            designs = _still_to_do(designs, record, _digest(run, meter_set, bench), notes)
         pinned = None
         for done, design in enumerate(designs):
             bench.progress("Measuring designs", done, len(designs))
             if (clock := design.get(_CLOCK)) and (pinned is None or clock != pinned[0]):
-                pinned = clock, _pin(actuators, panel, int(clock), notes)
+                pinned = clock, _pin(actuators, meter_set, int(clock), notes)
             if pinned and pinned[1] is None:
                 continue
             actual = {**design, _CLOCK: pinned[1]} if pinned and pinned[1] else design
@@ -121,18 +121,18 @@ def _still_to_do(
     return [design for design in designs if not record.has(design)]
 
 
-def _digest(run: Runnable, panel: Panel, bench: Bench) -> str:
+def _digest(run: Runnable, meter_set: MeterSet, bench: Bench) -> str:
     what = getattr(run, "__qualname__", type(run).__name__) if callable(run) else list(run)
-    sensors = "log" if bench.power_log else sorted(device.id for device in panel.devices)
+    sensors = "log" if bench.power_log else sorted(device.id for device in meter_set.devices)
     return "run-" + hashlib.sha256(ascii((what, sensors)).encode()).hexdigest()[:12]
 
 
 def _measure(
     call: Callable[..., Any], design: Mapping[str, Value], bench: Bench
-) -> tuple[Sample, list[str]]:
+) -> tuple[DesignSample, list[str]]:
     """A short design is repeated, since sensors need several steps."""
     values = {name: _stored(value) for name, value in design.items() if name != DEVICE}
-    sample = Sample(device=str(design.get(DEVICE, ONLY_DEVICE)), values=values)
+    sample = DesignSample(device=str(design.get(DEVICE, ONLY_DEVICE)), values=values)
     runs = 0
     try:
         with measure(device=bench.sensors) as measured:
@@ -167,18 +167,20 @@ def _stored(value: object) -> Value:
     return value if isinstance(value, int | float) and not isinstance(value, bool) else str(value)
 
 
-def _idle_w(panel: Panel, designs: Sequence[Mapping[str, Value]]) -> float:
+def _idle_w(meter_set: MeterSet, designs: Sequence[Mapping[str, Value]]) -> float:
     """The sensors see every device, so a split must know how much of a reading is idling."""
-    if not panel.meters or DEVICE not in designs[0]:
+    if not meter_set.meters or DEVICE not in designs[0]:
         return math.nan
-    panel.measure_idle()
-    return sum(filter(None, panel.idle_power_w.values()))
+    meter_set.measure_idle()
+    return sum(filter(None, meter_set.idle_power_w.values()))
 
 
-def _pin(actuators: Actuators, panel: Panel, core_mhz: int, notes: list[str]) -> int | None:
+def _pin(actuators: Actuators, meter_set: MeterSet, core_mhz: int, notes: list[str]) -> int | None:
     """The clock that was applied. Without one, nothing may be stored under its name."""
     changes = [
-        actuators.of(device).request_clock(core_mhz) for device in panel.devices if device.is_gpu
+        actuators.of(device).request_clock(core_mhz)
+        for device in meter_set.devices
+        if device.is_gpu
     ]
     refusal = next(filter(None, (each.refusal for each in changes)), None if changes else "No GPU.")
     if refusal or not changes[0].setting:

@@ -11,7 +11,7 @@ from synergy_ml.scheduling.designs.table import (
     DEVICE,
     ONLY_DEVICE,
     RUN,
-    Sample,
+    DesignSample,
     Value,
     read_designs,
 )
@@ -27,7 +27,7 @@ class DesignRecord:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.earlier: list[Sample] = []
+        self.earlier: list[DesignSample] = []
         self._columns: list[str] = []
         self._run = ""
         self._runs: set[str] = set()
@@ -53,7 +53,7 @@ class DesignRecord:
     def has(self, design: Mapping[str, Value]) -> bool:
         return _key({DEVICE: ONLY_DEVICE, **design}) in self._designs
 
-    def add(self, sample: Sample) -> None:
+    def add(self, sample: DesignSample) -> None:
         figures = {name: getattr(sample, name) for name in _FIGURES}
         row = {DEVICE: sample.device, **sample.values, **figures, RUN: self._run}
         added = [name for name in row if name not in self._columns]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from synergy_ml.core.curves import Floats
 from synergy_ml.scheduling.designs.constraints import Constraint
 from synergy_ml.scheduling.designs.interpolation import candidates, interpolate
-from synergy_ml.scheduling.designs.table import DEVICE, Sample, Value, as_value
+from synergy_ml.scheduling.designs.table import DEVICE, DesignSample, Value, as_value
 from synergy_ml.scheduling.idle_power import IdlePower
 
 
@@ -30,26 +30,26 @@ class Family:
         return {**self.example, **own}
 
 
-def node_idle_w(samples: Sequence[Sample], idle: IdlePower) -> float:
+def node_idle_w(samples: Sequence[DesignSample], idle: IdlePower) -> float:
     """What the node burns when nothing runs. Idling that the sensors saw is the devices' own."""
     seen_w = max((each.idle_w for each in samples if not math.isnan(each.idle_w)), default=0.0)
     return max(seen_w, sum(idle.of_device_w.values())) + idle.bystanders_w
 
 
 def families(
-    samples: Sequence[Sample],
+    samples: Sequence[DesignSample],
     idle: IdlePower,
     operations: float | None,
     consider: Mapping[str, Sequence[float]],
     constraints: Sequence[Constraint],
 ) -> list[Family]:
-    groups: dict[object, list[Sample]] = {}
+    groups: dict[object, list[DesignSample]] = {}
     for sample in samples:
         shape = ((k, v if isinstance(v, str) else None) for k, v in sample.values.items())
         groups.setdefault((sample.device, frozenset(shape)), []).append(sample)
     whole_w = node_idle_w(samples, idle)
 
-    def figures(sample: Sample) -> tuple[float, float]:
+    def figures(sample: DesignSample) -> tuple[float, float]:
         if not sample.feasible:
             return math.nan, math.nan
         included_w = idle.of_device_w[sample.device] if math.isnan(sample.idle_w) else sample.idle_w
@@ -64,7 +64,7 @@ def families(
 
 
 def _family(
-    samples: Sequence[Sample],
+    samples: Sequence[DesignSample],
     figures: Floats,
     consider: Mapping[str, Sequence[float]],
     constraints: Sequence[Constraint],

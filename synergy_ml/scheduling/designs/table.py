@@ -33,7 +33,7 @@ FIGURES = (*_ALIASES, DEVICE, "feasible", "whole_system", "idle_w", "power_log",
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sample:
+class DesignSample:
     device: str
     values: Mapping[str, Value]  # of the variables that apply to its device
     feasible: bool = True
@@ -53,7 +53,7 @@ def read_designs(
     power_log: Path | None = None,
     columns: Named = None,
     log_columns: Named = None,
-) -> list[Sample]:
+) -> list[DesignSample]:
     table = open_rows(rows, TableSchema(["time_s"], _ALIASES), columns)
     feasible = table.flags("feasible", True)
     time_s = table.numbers("time_s", optional=True)
@@ -71,7 +71,7 @@ def read_designs(
     operations, idle_w = (table.numbers(name, optional=True) for name in ("operations", "idle_w"))
     is_whole = table.flags("whole_system", whole_system)
     return [
-        Sample(
+        DesignSample(
             device=devices[row],
             values={name: each[row] for name, each in values.items() if each[row] != ""},
             feasible=bool(feasible[row]),
@@ -85,13 +85,13 @@ def read_designs(
     ]
 
 
-def averaged(samples: Iterable[Sample]) -> list[Sample]:
+def averaged(samples: Iterable[DesignSample]) -> list[DesignSample]:
     """Repeats become their mean. A design that failed once is infeasible."""
-    repeats: dict[object, list[Sample]] = {}
+    repeats: dict[object, list[DesignSample]] = {}
     for sample in samples:
         repeats.setdefault((sample.device, *sorted(sample.values.items())), []).append(sample)
 
-    def mean(runs: list[Sample], name: str) -> float:
+    def mean(runs: list[DesignSample], name: str) -> float:
         known = [value for run in runs if not math.isnan(value := getattr(run, name))]
         return fmean(known) if known else math.nan
 

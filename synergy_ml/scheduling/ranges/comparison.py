@@ -27,7 +27,7 @@ SWITCH_S = 0.5  # for a new clock to take hold
 
 
 @dataclass(frozen=True, kw_only=True)
-class Row:
+class ComparisonRow:
     core_mhz: int | None  # of the GPUs; None is their default
     basis: str  # "measured", or "replayed" or "predicted" as its curve is
     balancer: str  # or "gpu0 alone"
@@ -54,7 +54,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Comparison:
-    rows: tuple[Row, ...]
+    rows: tuple[ComparisonRow, ...]
     speeds: Mapping[str, float]  # slabs a second, at the default clock
     notes: tuple[str, ...]
 
@@ -82,11 +82,15 @@ class Comparison:
         return render(Sheet(headers, rows, numbers), *self.notes)
 
 
-def rows_of(outcomes: Mapping[str, RunOutcome], core_mhz: int | None, basis: str) -> list[Row]:
+def rows_of(
+    outcomes: Mapping[str, RunOutcome], core_mhz: int | None, basis: str
+) -> list[ComparisonRow]:
     alone = [outcome for method, outcome in outcomes.items() if method not in BALANCERS]
     baseline = min(alone, key=lambda outcome: outcome.time_s)
     return [
-        Row(core_mhz=core_mhz, basis=basis, balancer=method, outcome=outcome, baseline=baseline)
+        ComparisonRow(
+            core_mhz=core_mhz, basis=basis, balancer=method, outcome=outcome, baseline=baseline
+        )
         for method, outcome in outcomes.items()
     ]
 

@@ -13,7 +13,7 @@ from synergy_ml.scheduling.options import count, listing, one_of, positive, requ
 from synergy_ml.scheduling.outcome import RunOutcome
 from synergy_ml.scheduling.ranges import comparison
 from synergy_ml.scheduling.ranges.balancing import BALANCERS
-from synergy_ml.scheduling.ranges.comparison import Comparison, Row
+from synergy_ml.scheduling.ranges.comparison import Comparison, ComparisonRow
 from synergy_ml.scheduling.ranges.layout import Positions, RowLayout, Sizes, lay_out
 
 if TYPE_CHECKING:
@@ -156,7 +156,7 @@ class SplitKernel:
 
     def _at_clock(
         self, job: "SplitLaunch", clock: int, packages: int | None, repeats: int, notes: list[str]
-    ) -> list[Row]:
+    ) -> list[ComparisonRow]:
         with Actuators() as actuators:
             try:
                 applied = comparison.pin_gpus(actuators, self._node, clock)
@@ -176,7 +176,7 @@ class SplitKernel:
         sources: Mapping[str, CurveSource],
         clock: int,
         packages: int | None,
-    ) -> list[Row]:
+    ) -> list[ComparisonRow]:
         devices = comparison.as_simulated(self._node, speeds, measured)
         applied, bases = clock, set()
         for name in filter(devices.__contains__, sources):

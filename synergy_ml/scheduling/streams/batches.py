@@ -24,7 +24,7 @@ class Task:
 
 
 @dataclass(eq=False)
-class Batch:
+class TaskBatch:
     device: str
     kind: str
     waiting: deque[Task]

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 from synergy_ml.launch.interface import DeviceFailedError
 from synergy_ml.scheduling.faults import Health
 from synergy_ml.scheduling.node import DeviceWork, Node
-from synergy_ml.scheduling.streams.batches import Batch, Task
+from synergy_ml.scheduling.streams.batches import Task, TaskBatch
 from synergy_ml.scheduling.streams.planning import Backlog, Planner
 from synergy_ml.scheduling.streams.queues import Queues
 from synergy_ml.scheduling.streams.relations import Relations
-from synergy_ml.scheduling.streams.tuning import Tuner
+from synergy_ml.scheduling.streams.tuning import BlockTuner
 
 _POLL_S = 0.05
 _SENSOR_LAG_S = 0.15  # by then the step that ends a batch is in, and reading it does not wait
@@ -35,7 +35,7 @@ class Parts:
     queues: Queues
     relations: Relations
     planner: Planner
-    tuner: Tuner
+    tuner: BlockTuner
     update: float
 
 
@@ -43,7 +43,7 @@ class StreamLoop:
     def __init__(self, parts: Parts, threads: Mapping[str, Executor]) -> None:
         self._parts, self._queues, self._threads = parts, parts.queues, threads
         self._health = Health(parts.node.names)
-        self._unread: deque[Batch] = deque()
+        self._unread: deque[TaskBatch] = deque()
         self._retries: deque[tuple[str, Task, Exception]] = deque()
         self.worked = {name: DeviceWork() for name in parts.node.names}
         self.iterations: deque[Iteration] = deque(maxlen=_KEPT_ITERATIONS)
@@ -81,7 +81,8 @@ class StreamLoop:
             if new := [at for at in backlog.devices if (at, kind) not in parts.relations.cells]:
                 size = parts.tuner.workload(backlog.tasks, len(new))
                 batches = [
-                    Batch(at, kind, self._queues.take(kind, size), parts.tuner.time_s) for at in new
+                    TaskBatch(at, kind, self._queues.take(kind, size), parts.tuner.time_s)
+                    for at in new
                 ]
                 self._run("tuning", [batch for batch in batches if batch.waiting])
                 self.read_meters()
@@ -89,7 +90,7 @@ class StreamLoop:
         self.read_meters(_SENSOR_LAG_S * parts.node.has_sensors)
         combination, workloads = parts.planner.plan(backlogs)
         batches = [
-            Batch(name, kind, self._queues.take(kind, workloads[name]))
+            TaskBatch(name, kind, self._queues.take(kind, workloads[name]))
             for name, kind in combination
             if name in workloads
         ]
@@ -101,7 +102,7 @@ class StreamLoop:
     def _retry(self, kind: str, task: Task, error: Exception) -> None:
         untried = set(self._health.working) - task.failed_on
         if devices := [name for name in self._queues.devices_of[kind] if name in untried]:
-            self._run("retry", [Batch(devices[0], kind, deque([task]))])
+            self._run("retry", [TaskBatch(devices[0], kind, deque([task]))])
         else:
             self._give_up(task, error)
 
@@ -110,7 +111,7 @@ class StreamLoop:
             self.failures[task.name] = error
             task.future.set_exception(error)
 
-    def _run(self, purpose: str, batches: list[Batch]) -> None:
+    def _run(self, purpose: str, batches: list[TaskBatch]) -> None:
         interrupted = threading.Event()
         running = [self._threads[batch.device].submit(batch.run, interrupted) for batch in batches]
         try:
@@ -125,7 +126,7 @@ class StreamLoop:
         work = {b.device: (b.kind, len(b.done), b.span[1] - b.span[0]) for b in batches}
         self.iterations.append(Iteration(purpose, work))
 
-    def _record(self, batch: Batch) -> None:
+    def _record(self, batch: TaskBatch) -> None:
         name, did = batch.device, self.worked[batch.device]
         did.add(batch.span)
         did.work += len(batch.done)

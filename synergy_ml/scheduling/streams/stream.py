@@ -26,7 +26,7 @@ from synergy_ml.scheduling.streams.queues import Queues
 from synergy_ml.scheduling.streams.relations import Cell, Relations
 from synergy_ml.scheduling.streams.rules import Rule
 from synergy_ml.scheduling.streams.seeding import predicted_cell
-from synergy_ml.scheduling.streams.tuning import Tuner
+from synergy_ml.scheduling.streams.tuning import BlockTuner
 from synergy_ml.scheduling.tasks.table import read_tasks
 
 _SHORTEST_S = 1e-9
@@ -73,7 +73,7 @@ class TaskStream:
         )
         self._rule, relations = Rule(rule), Relations()
         planner = Planner(relations, self._rule, node.idle, may_idle)
-        tuner = Tuner(tune_tasks, tune_share, tune_s)
+        tuner = BlockTuner(tune_tasks, tune_share, tune_s)
         self._parts = Parts(
             node, Queues(), relations, planner, tuner, number(update, "update", 0, 1)
         )

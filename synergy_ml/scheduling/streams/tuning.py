@@ -10,7 +10,7 @@ _BLOCK = 10
 
 
 @dataclass(frozen=True)
-class Tuner:
+class BlockTuner:
     tasks: int | None = None
     share: float | None = None
     time_s: float | None = None

@@ -7,12 +7,12 @@ from typing import Any
 from synergy_ml.core.targets import parse_target
 from synergy_ml.launch.kernels import Call, UserKernel
 from synergy_ml.launch.runtimes import user_kernel
-from synergy_ml.sources.queue.book import Book
 from synergy_ml.sources.queue.entries import SAMPLE_EVERY_S, Entry
 from synergy_ml.sources.queue.phases import Scope
 from synergy_ml.sources.queue.recorder import Recorder
 from synergy_ml.sources.queue.stamps import Stamp
 from synergy_ml.sources.queue.variants import Variant, Variants
+from synergy_ml.sources.queue.work_table import WorkTable
 from synergy_ml.sources.requests import Request, marked_request
 
 _MOST_CALLS = 2048
@@ -70,9 +70,11 @@ class KnownCall:
 
 
 class Launches:
-    def __init__(self, book: Book, recorder: Recorder, stream: Any, *, is_coupled: bool) -> None:
-        self._book, self._recorder, self._stream = book, recorder, stream
-        self._goals, self._is_coupled = book.session.goals, is_coupled
+    def __init__(
+        self, table: WorkTable, recorder: Recorder, stream: Any, *, is_coupled: bool
+    ) -> None:
+        self._table, self._recorder, self._stream = table, recorder, stream
+        self._goals, self._is_coupled = table.session.goals, is_coupled
         self._variants: dict[Hashable, Variants] = {}
         self._entries: dict[Hashable, Entry] = {}
         self._lock = threading.RLock()
@@ -158,7 +160,7 @@ class Launches:
             source = None
         key = adapter.name, source, adapter.include_dirs
         if key not in self._variants:
-            self._variants[key] = Variants(adapter, source, self._book.session.notices)
+            self._variants[key] = Variants(adapter, source, self._table.session.notices)
         return self._variants[key]
 
     def _shared_entry(self, known: KnownCall, scope: Scope, variant: Variant) -> Entry:
@@ -173,6 +175,6 @@ class Launches:
             )
             work.measurable &= variant.threads is not None
             work.measurable &= scope.is_agreed or not self._is_coupled
-            entry = self._entries[key] = self._book.entry(work, scope.entry, self._recorder.flush)
+            entry = self._entries[key] = self._table.entry(work, scope.entry, self._recorder.flush)
             entry.digest = features.digest if features else ""
         return self._entries[key]

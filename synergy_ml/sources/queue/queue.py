@@ -25,10 +25,10 @@ from synergy_ml.report.runs import Report
 from synergy_ml.sources import placement
 from synergy_ml.sources.opening import Opening
 from synergy_ml.sources.queue.agreement import Agree, agree_on
-from synergy_ml.sources.queue.book import Book
 from synergy_ml.sources.queue.launches import UNDECIDED, Event, Launches
 from synergy_ml.sources.queue.phases import OpenPhases, Scope
 from synergy_ml.sources.queue.recorder import Recorder
+from synergy_ml.sources.queue.work_table import WorkTable
 from synergy_ml.sources.requests import Request, marked_request, parse_request
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ _OTHERS = "(others)"
 
 
 class _Bound(NamedTuple):
-    book: Book
+    table: WorkTable
     recorder: Recorder
     launches: Launches
     phases: OpenPhases
@@ -149,8 +149,8 @@ class Queue:
 
     def kernel_energy(self, event: Event) -> Energy:
         """Waits for the launch. One that the sensor cannot resolve gets the method "estimate"."""
-        book = self._bind().book
-        if not isinstance(event, Event) or event._entry not in book.entries:
+        table = self._bind().table
+        if not isinstance(event, Event) or event._entry not in table.entries:
             raise InputError("That is not an event of this queue. Give what its submit returned.")
         entry, end, waited = event._entry, event._end, self._waited
         is_known = waited and (end.time_s <= waited[0] if end else entry.time_s > 0)
@@ -158,17 +158,17 @@ class Queue:
         if end:
             assert end.begin
             start_s = end.begin.time_s
-            measured = book.session.meter.energy(start_s, end.time_s)
+            measured = table.session.meter.energy(start_s, end.time_s)
             time_s = end.time_s - start_s
             return (
-                measured if measured.energy_j else book.energy(entry, end.setting, device, time_s)
+                measured if measured.energy_j else table.energy(entry, end.setting, device, time_s)
             )
         setting, tally = max(list(entry.tallies.items()), key=lambda each: each[1].launches)
-        return book.energy(entry, setting, device, tally.time_s / tally.launches)
+        return table.energy(entry, setting, device, tally.time_s / tally.launches)
 
     def device_energy(self) -> Energy:
         """Of the whole device, from the queue's making until its work so far has ended."""
-        session = self._bind().book.session
+        session = self._bind().table.session
         self.wait()
         self._waited = session.control.clock(), session.energy(waits=True)
         self._notices.say()
@@ -179,14 +179,14 @@ class Queue:
 
         It waits for the device. With `wait=False`, it covers what the device has done so far.
         """
-        book = self._bind().book
-        energy = self.device_energy() if wait else book.session.energy(waits=False)
-        return book.report(energy).at(self._opening.prices)
+        table = self._bind().table
+        energy = self.device_energy() if wait else table.session.energy(waits=False)
+        return table.report(energy).at(self._opening.prices)
 
     def save_plan(self, path: StrPath) -> None:
         """Fix this run's choices for later ones, as `run --plan` and `plan=` take them."""
         self.device_energy()
-        write_plan(Path(path), self._bind().book.plan())
+        write_plan(Path(path), self._bind().table.plan())
 
     def close(self) -> None:
         """Wait for the device, restore its clock, and keep what was learned. Reports still work."""
@@ -196,9 +196,9 @@ class Queue:
             self._closed, self._calls = True, {}
         if bound := self._bound:
             try:
-                bound.book.stop_following(bound.recorder)
+                bound.table.stop_following(bound.recorder)
             finally:
-                bound.book.session.close()
+                bound.table.session.close()
         self._opening.end(self.report if bound else None)
 
     def _bind(self) -> _Bound:
@@ -207,12 +207,12 @@ class Queue:
                 if self._closed:
                     raise SynergyError("The queue was closed before anything ran on it.")
                 session = self._opening.session(self._stream, self._runtime, "queue", self.close)
-                book = Book(session)
-                recorder = book.follow(self._stream)
-                launches = Launches(book, recorder, self._user_stream, is_coupled=self._is_coupled)
+                table = WorkTable(session)
+                recorder = table.follow(self._stream)
+                launches = Launches(table, recorder, self._user_stream, is_coupled=self._is_coupled)
                 root = Scope(session.goals.work("", self._opening.request))
                 self._calls = root.calls
-                self._bound = _Bound(book, recorder, launches, OpenPhases(root, self._maker))
+                self._bound = _Bound(table, recorder, launches, OpenPhases(root, self._maker))
             return self._bound
 
     def _open(self) -> _Bound:
@@ -240,20 +240,20 @@ class Queue:
         return event
 
     def _scope(self, around: Scope, name: str, own: Request) -> Scope:
-        book, recorder, *_ = self._open()
+        table, recorder, *_ = self._open()
         if (name, own) not in around.children and len(around.children) >= _MOST_PHASES:
             name = _OTHERS
         if (name, own) not in around.children:
-            work = book.session.goals.work(name, own, around.work)
+            work = table.session.goals.work(name, own, around.work)
             is_agreed = around.is_agreed or bool(self._agree and (work.asks or own.asks))
             work.measurable &= is_agreed or not self._is_coupled
-            entry = book.entry(work, around.entry, recorder.flush, is_phase=True)
+            entry = table.entry(work, around.entry, recorder.flush, is_phase=True)
             around.children[name, own] = Scope(work, entry, is_agreed)
         return around.children[name, own]
 
     @contextmanager
     def _in_phase(self, name: str, own: Request) -> Iterator[None]:
-        book, recorder, _, phases = self._open()
+        table, recorder, _, phases = self._open()
         with self._lock:
             around = phases.around_caller()
             scope = self._scope(around, name, own)
@@ -261,7 +261,7 @@ class Queue:
         assert scope.entry
         agreed = None
         if self._agree and scope.is_agreed and (own.asks or not around.is_agreed):
-            agreed = agree_on(scope.entry, book.session, self._agree)
+            agreed = agree_on(scope.entry, table.session, self._agree)
         if scope.work.named:
             recorder.set_before_launch(scope.entry, agreed=agreed)
         begin = recorder.stamp()

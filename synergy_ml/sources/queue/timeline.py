@@ -33,9 +33,9 @@ class _Running:
     seconds: dict[Setting | None, float] = field(default_factory=lambda: defaultdict(float))
 
 
-class Timeline:
-    def __init__(self, recorder: Recorder, session: Session, ledger: "Ledger") -> None:
-        self.recorder, self._session, self._ledger = recorder, session, ledger
+class StreamSource:
+    def __init__(self, recorder: Recorder, session: Session, sources: "DeviceSources") -> None:
+        self.recorder, self._session, self._sources = recorder, session, sources
         self._running: list[_Running] = []
         self._told_s = self._stamped_s = session.control.clock()
         self._previous: Entry | None = None  # whose end began the present gap
@@ -124,7 +124,7 @@ class Timeline:
         shares = self._session.control.governor.history.shares(since_s, end_s)[0]
         for entry, count in stamp.untimed:
             duty = count * entry.seconds / expected_s * counted_s / (end_s - since_s)
-            self._ledger.add(entry, shares, since_s, end_s, duty)
+            self._sources.add(entry, shares, since_s, end_s, duty)
             entry.tallies[max(shares, key=shares.__getitem__)].launches += count
             self._events.append(Activity(entry.work, "counted", since_s, end_s, count, duty))
         return min(counted_s, end_s - start_s)
@@ -149,7 +149,7 @@ class Timeline:
         if self._running and end_s > start_s:
             shares = self._session.control.governor.history.shares(start_s, end_s)[0]
             for running in self._running:
-                self._ledger.add(running.entry, shares, start_s, end_s, 1.0)
+                self._sources.add(running.entry, shares, start_s, end_s, 1.0)
                 for setting, share in shares.items():
                     running.seconds[setting] += share * (end_s - start_s)
 
@@ -171,7 +171,7 @@ class Timeline:
         return self._gaps[self._previous] if self._previous else None
 
 
-class Ledger:
+class DeviceSources:
     """The source of all of one device's streams, which shares the sensor's steps among them."""
 
     def __init__(self, session: Session) -> None:
@@ -180,7 +180,7 @@ class Ledger:
         self.attributions: dict[int, Attribution] = defaultdict(lambda: Attribution(start_s))
 
     @classmethod
-    def of(cls, session: Session) -> "Ledger":
+    def of(cls, session: Session) -> "DeviceSources":
         with session.control.lock:
             sources = session.control.sources
             if not any(isinstance(source, cls) for source in sources):

@@ -19,8 +19,8 @@ from synergy_ml.governor.control import Batch, Source
 from synergy_ml.governor.learner import Learner
 from synergy_ml.governor.series import BySetting
 from synergy_ml.sources.pace import Pace
-from synergy_ml.sources.queue.book import Book
 from synergy_ml.sources.queue.entries import Entry
+from synergy_ml.sources.queue.work_table import WorkTable
 from synergy_ml.sources.watched.frames import Launches, size_keys
 from synergy_ml.sources.watched.pieces import Piece, Sized, pieces
 
@@ -39,9 +39,9 @@ class LaunchProgress:
     """One device's. `work_of` gives a kernel's work, and `counters` a source from a moment on."""
 
     def __init__(
-        self, book: Book, work_of: Callable[[int], Work], counters: Callable[[float], Source]
+        self, table: WorkTable, work_of: Callable[[int], Work], counters: Callable[[float], Source]
     ) -> None:
-        self._book, self._session, self._work_of = book, book.session, work_of
+        self._table, self._session, self._work_of = table, table.session, work_of
         self._told_s = self._paced_s = self._read_s = self._session.control.clock()
         self._make_counters = counters
         self._counters: Source | None = counters(self._told_s)
@@ -153,14 +153,14 @@ class LaunchProgress:
         duty = busy_s / (end_s - start_s) if end_s > start_s else 1.0
         kind: Literal["timed", "unknown"] = "unknown" if units is None else "timed"
         self._events.append(Activity(work, kind, start_s, end_s, units or 0, duty))
-        self._book.count_time(self._entries[work], start_s, end_s, duty)
+        self._table.count_time(self._entries[work], start_s, end_s, duty)
         self._told_s = end_s
         self._paced_busy_s += busy_s
         self._unexplained_s -= busy_s
 
     def _entry(self, work: Work) -> Entry:
         if work not in self._entries:
-            self._entries[work] = self._book.entry(work, None, lambda: None)
+            self._entries[work] = self._table.entry(work, None, lambda: None)
         return self._entries[work]
 
     def _judge_pace(self, now_s: float) -> None:

@@ -7,7 +7,7 @@ from heapq import nlargest
 import numpy as np
 
 from synergy_ml.devices.device import Usage
-from synergy_ml.governor.control import Batch, Sensor
+from synergy_ml.governor.control import Batch, EnergySensor
 from synergy_ml.sources.queue.attribution import Attribution, Tally
 from synergy_ml.sources.watched.frames import KernelCode, Launches
 from synergy_ml.sources.watched.pieces import Piece, Sized, pieces
@@ -48,7 +48,7 @@ class KernelTally:
 class LaunchTally:
     """Its memory does not grow with the number of launches. It tells the governor nothing."""
 
-    def __init__(self, sensor: Sensor, code: KernelCode, start_s: float) -> None:
+    def __init__(self, sensor: EnergySensor, code: KernelCode, start_s: float) -> None:
         self.kernels: dict[int, KernelTally] = defaultdict(KernelTally)  # 0: those with no name
         self.attribution = Attribution(start_s - 1)
         self.busy_s = self.counted_busy_s = self.counted_dram_s = 0.0

@@ -15,7 +15,7 @@ from synergy_ml.devices.results import DeviceEnergy, Result
 _IDLE_S = 1.0
 
 
-class Panel:
+class MeterSet:
     def __init__(self, meters: list[Meter], notes: list[str]) -> None:
         self.meters = meters
         self.notes = notes
@@ -65,7 +65,7 @@ class Panel:
 
 
 @contextmanager
-def open_panel(names: Sequence[str | int]) -> Iterator[Panel]:
+def open_meters(names: Sequence[str | int]) -> Iterator[MeterSet]:
     """Without names: every visible GPU and every CPU package."""
     if names:
         devices, notes = find_devices(names), []
@@ -73,4 +73,4 @@ def open_panel(names: Sequence[str | int]) -> Iterator[Panel]:
         inventory = discover()
         devices, notes = inventory.devices, inventory.absences
     with metering(devices) as meters:
-        yield Panel(meters, notes)
+        yield MeterSet(meters, notes)

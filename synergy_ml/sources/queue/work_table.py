@@ -17,8 +17,8 @@ from synergy_ml.launch.streams import Stream
 from synergy_ml.report.runs import Report
 from synergy_ml.sources.queue.entries import SAMPLE_EVERY_S, Entry
 from synergy_ml.sources.queue.recorder import Recorder
-from synergy_ml.sources.queue.timeline import Ledger, Timeline
-from synergy_ml.sources.rows import Part, choice_for, report_row
+from synergy_ml.sources.queue.timeline import DeviceSources, StreamSource
+from synergy_ml.sources.rows import RowPart, choice_for, report_row
 from synergy_ml.sources.session import Session
 
 _RESOLVED_SHARE = 0.6  # of a kernel's time lay in steps that it had to itself
@@ -26,24 +26,24 @@ _DOUBT_ALONE, _DOUBT_SHARED = 0.02, 0.3
 _ESTIMATED = "It shared the sensor's steps with other work, so its power was fitted."
 
 
-class Book:
+class WorkTable:
     def __init__(self, session: Session) -> None:
         self.session = session
         self.entries: list[Entry] = []
-        self._timelines: dict[Recorder, Timeline] = {}
-        self._ledger, self._lock = Ledger.of(session), session.control.lock
+        self._timelines: dict[Recorder, StreamSource] = {}
+        self._sources, self._lock = DeviceSources.of(session), session.control.lock
 
     def listen(self, source: Source) -> None:
         with self._lock:
-            self._ledger.sources.append(source)
+            self._sources.sources.append(source)
 
     def stop_listening(self, source: Source) -> None:
         with self._lock:
-            self._ledger.sources.remove(source)
+            self._sources.sources.remove(source)
 
     def follow(self, stream: Stream | None, sample_every_s: float = SAMPLE_EVERY_S) -> Recorder:
         recorder = Recorder(stream, self.session, sample_every_s)
-        self._timelines[recorder] = Timeline(recorder, self.session, self._ledger)
+        self._timelines[recorder] = StreamSource(recorder, self.session, self._sources)
         self.listen(self._timelines[recorder])
         return recorder
 
@@ -58,7 +58,7 @@ class Book:
 
     def count_time(self, entry: Entry, start_s: float, end_s: float, duty: float) -> None:
         shares = self.session.control.governor.history.shares(start_s, end_s)[0]
-        self._ledger.add(entry, shares, start_s, end_s, duty)
+        self._sources.add(entry, shares, start_s, end_s, duty)
 
     def entry(
         self, work: Work, phase: Entry | None, wait: Callable[[], None], *, is_phase: bool = False
@@ -76,7 +76,7 @@ class Book:
         """Of all its launches at a setting, or of one that took `time_s`."""
         with self._lock:
             tally = entry.tallies[setting]
-            power_w = self._ledger.attributions[entry.depth].power_w(tally) or device.mean_power_w
+            power_w = self._sources.attributions[entry.depth].power_w(tally) or device.mean_power_w
             alone, shared = (
                 min(s / (tally.time_s or 1), 1.0) for s in (tally.alone_s, tally.shared_s)
             )
@@ -141,13 +141,17 @@ class Book:
 
     def _row(self, group: Sequence[Entry], device: Energy) -> Row:
         main = max(group, key=lambda entry: entry.time_s)
-        parts: dict[Setting | None, list[Part]] = defaultdict(list)
+        parts: dict[Setting | None, list[RowPart]] = defaultdict(list)
         for entry in group:
             for setting, tally in list(entry.tallies.items()):
                 if tally.launches or tally.time_s:
-                    parts[setting].append(Part(tally.launches, self.energy(entry, setting, device)))
+                    parts[setting].append(
+                        RowPart(tally.launches, self.energy(entry, setting, device))
+                    )
         totals = {
-            setting: Part(sum(p.launches for p in own), reduce(add_spans, (p.energy for p in own)))
+            setting: RowPart(
+                sum(p.launches for p in own), reduce(add_spans, (p.energy for p in own))
+            )
             for setting, own in parts.items()
         }
         return report_row(
