@@ -23,11 +23,12 @@ from synergy_ml.governor.series import BySetting, Quantity, Sample, Series, add_
 from synergy_ml.governor.traffic_watch import TrafficWatch
 from synergy_ml.governor.windows import Windows
 
-_TIME = Quantity(slope_doubt=0.35, least_change=0.04, slopes=(0.0, 1.0))
+_TIME = Quantity(slope_doubt=0.35, least_change=0.04, slopes=(0.0, 1.0), warm_up=0.03)
 _POWER = Quantity(slope_doubt=0.5, least_change=0.07, slopes=(-2.5, 0.0))
 _SAMPLE_S, _LONGEST_SAMPLE_S = 0.085, 3.0
 _SHORT_EPOCH_S = 2.5
 _SURE = 2.0  # standard deviations: the account pays for this much more than the likeliest loss
+_BEYOND_CLOCK = 1.15  # some recorded kernels slow by this much more than their clock
 _MOVED = 0.03  # a level that has drifted so far brings the next window forward
 _OTHER_CLOCK = 0.03
 _BEYOND_SEEN_DROP = 1.25  # an H100 under a low limit is slower than its sampled clock says
@@ -316,7 +317,8 @@ class Learner:
     def _book(self) -> None:
         """Measured time is paid at a loss that is all but certain, and the rest at the worst."""
         series, excess = self.time, self.time.response.excess
-        lost_s = max(excess.interval(1)[0], min(excess.interval(_SURE)[1], series.worst))
+        most_s = min(excess.interval(_SURE)[1], _BEYOND_CLOCK * series.worst)
+        lost_s = max(excess.interval(1)[0], most_s, 0.0)
         totals = series.measured, lost_s, series.written_off, series.unmeasured.interval(0)[1]
         measured_s, lost_s, unmeasured_s, worst_s = (
             now - then for now, then in zip(totals, self.epoch.booked, strict=True)

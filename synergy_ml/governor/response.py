@@ -116,6 +116,7 @@ class Response:
         self._trends = np.zeros(len(_TREND_RATES))
         self._wander = self._under_settings = 0.0
         self.bias = 0.0  # an error that all samples at one setting may share
+        self.skew = 0.0  # the same, because a sample of unequal units tends to end with a long one
         self.unproven = 0.0  # what was spent under settings since the last window
         self._drop = 0.0  # the latest that was not untouched
         self.samples = 0
@@ -139,12 +140,16 @@ class Response:
 
     @property
     def excess(self) -> Excess:
-        variance = self._covariance[_EXCESS, _EXCESS] + 2 * (self.bias * self._under_settings) ** 2
+        shared = (self.bias + self.skew) * self._under_settings
+        variance = self._covariance[_EXCESS, _EXCESS] + 2 * shared**2
         return Excess(float(self._state[_EXCESS]), float(variance))
 
     def expect(self, curve: Floats) -> None:
         """Replace the expected curve, while all samples have been untouched."""
         self._state[_CURVE] = curve
+
+    def doubt_level(self, variance: float) -> None:
+        self._covariance[_LEVEL, _LEVEL] += variance
 
     def miss(self, shares: Floats, value: float, variance: float) -> tuple[float, float]:
         """How far a sample lies from what was expected, and how far it usually would."""

@@ -14,6 +14,9 @@ from synergy_ml.governor.response import KNOTS, Excess, Response, Scatter
 BySetting = Mapping[Setting | None, float]
 AtKnots = Callable[[BySetting], Floats]
 
+_WARM_UP_SAMPLES = 14
+_UNDERRATED = 12  # a variance from a few pairs can be off by less than this
+_SKEW = 0.5  # of the variance: by so much a mean logarithm lies below the mean's
 _SURPRISING = 4.5  # standard deviations
 _SCATTER_IN_CYCLE = 3.0
 
@@ -61,6 +64,7 @@ class Quantity:
     slope_doubt: float
     least_change: float  # a smaller step in the level is followed as a drift
     slopes: tuple[float, float]  # the least and the greatest of the curve, whatever the work
+    warm_up: float = 0.0  # how far the level may move in each of the first samples
 
 
 class Series:
@@ -77,12 +81,14 @@ class Series:
         self._scatter, self._scatter_factor = Scatter(), 1.0
         self.sees_stalls = True  # not where samples lag, or the moment of a switch is vague
         self.stalls: deque[float] = deque(maxlen=9)  # what the latest switches added
+        self._warm_up_samples = _WARM_UP_SAMPLES
         self.restart(expected, Sample())
 
     def restart(self, expected: Floats, sample: Sample) -> None:
         self.response, self.sample = Response(expected, self._quantity.slope_doubt), sample
         self.suspect = 0.0  # by how much the last sample missed, if that was surprising
         self.measured = self.worst = 0.0  # spent in trusted samples, and its greatest excess
+        self._least_of_unit = math.inf  # of the variances that its samples were weighed by
         self.unmeasured, self.written_off = Excess(), 0.0
 
     @property
@@ -129,6 +135,17 @@ class Series:
             if setting
         )
 
+    def _doubt_the_level(self, sample: Sample, scatter: float) -> None:
+        """Earlier samples may have been a warm-up, or have agreed with each other by chance."""
+        if self._warm_up_samples:
+            self._warm_up_samples -= 1
+            self.response.doubt_level(self._quantity.warm_up**2)
+        of_unit = scatter * sample.units
+        if of_unit > _UNDERRATED * self._least_of_unit:
+            self.response.doubt_level(scatter)
+            self._least_of_unit = of_unit
+        self._least_of_unit = min(self._least_of_unit, of_unit)
+
     def _observe(self, sample: Sample) -> float:
         """Returns how much of it a switch added, by making the device stand still."""
         seconds, value = sum(sample.observed_s.values()), math.log(sample.amount / sample.units)
@@ -139,6 +156,8 @@ class Series:
         mixing = shares @ KNOTS**2 - (shares @ KNOTS) ** 2  # logarithms do not quite average
         scatter = self._scatter_factor * self._scatter.variance(sample.units)
         variance = scatter + switching**2 + mixing**2
+        self._doubt_the_level(sample, scatter)
+        self.response.skew += (_SKEW * scatter - self.response.skew) / 5
         miss, spread = self.response.miss(shares, value, variance)
         if abs(miss) > max(_SURPRISING * spread, self._quantity.least_change):
             self.suspect = miss

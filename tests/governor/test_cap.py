@@ -114,6 +114,13 @@ def test_with_no_measure_of_progress_time_is_taken_to_follow_the_clock(way):
     assert done.intervals_hold
 
 
+@pytest.mark.parametrize("way", ["tune", "phases"])
+@pytest.mark.parametrize("seed", [41, 166, 214], ids=["periodic", "mild warm-up", "heavy tail"])
+def test_a_baseline_from_misleading_first_steps_does_not_break_the_cap(seed, way):
+    steps, seconds, _ = situations.random_program(COMPUTE, MEMORY, seed)
+    assert run(steps, seconds=seconds, way=way, seed=seed).worst_time_ratio <= 1.055
+
+
 @pytest.mark.parametrize("seed", range(24))
 def test_no_random_program_is_a_point_over_its_cap(seed):
     done, words = run_random(COMPUTE, MEMORY, seed)
