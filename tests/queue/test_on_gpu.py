@@ -134,7 +134,8 @@ def test_an_autotuned_triton_kernel_takes_a_grid_function(gpu):
 def test_a_cuda_program_with_the_header_is_reported_under_a_plan(gpu, tmp_path):
     def command(*words):
         words = [sys.executable, "-m", "synergy_ml", *map(str, words)]
-        environment = {**os.environ, "PYTHONPATH": str(CHECKOUT)}
+        folders = filter(None, [str(CHECKOUT), os.environ.get("PYTHONPATH")])
+        environment = {**os.environ, "PYTHONPATH": os.pathsep.join(folders)}
         return subprocess.run(words, check=True, stdout=subprocess.PIPE, env=environment).stdout
 
     from synergy_ml.modeling.catalog import model_for_device

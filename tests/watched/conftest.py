@@ -47,6 +47,7 @@ def wrapped(cli, program, tmp_path):
 
     def run(code, *words):
         command = program(code) if isinstance(code, str) else code
+        (tmp_path / "result.json").unlink(missing_ok=True)  # it may be another command's
         outcome = cli(*words, "-o", tmp_path / "result.json", "--", *command)
         return outcome, json.loads((tmp_path / "result.json").read_text())
 

@@ -75,12 +75,17 @@ class LaunchTally:
 
     def take(self, until_s: float, least_s: float = 0.0) -> None:
         """All that has ended by then, in windows of `least_s` at least."""
-        if heard := [self._heard.popleft() for _ in range(len(self._heard))]:
-            launches = np.concatenate(heard)
-            is_due = launches["end_ns"] <= until_s * 1e9
-            self._heard.append(launches[~is_due])
-            self._held.extend(pieces(launches[is_due], self._told_s))
-            self._told_s = self._held[-1].end_s if is_due.any() else self._told_s
+        due = []
+        for _ in range(len(self._heard)):
+            launches = self._heard.popleft()
+            if (is_due := launches["end_ns"] <= until_s * 1e9).any():
+                due.append(launches[is_due])
+                launches = launches[~is_due]
+            if len(launches):
+                self._heard.append(launches)
+        if due:
+            self._held.extend(pieces(np.concatenate(due), self._told_s))
+            self._told_s = self._held[-1].end_s
         while self._held and max(self._held[0].start_s + least_s, self._held[0].end_s) <= until_s:
             window = [self._held.popleft()]
             while self._held and self._held[0].end_s <= window[0].start_s + _WINDOW_S:
