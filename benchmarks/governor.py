@@ -59,9 +59,10 @@ def saving(data, caps=(0.05, 0.02, 0.1)):
                     )
             kept = [f"{sums[name][0] / sums[name][1]:.1%}" for name in ("pooled", *BOARDS)]
             slowest = max(done.worst_time_ratio for done in runs) - 1
-            table.append([f"{cap:.0%}", way, *kept, f"{slowest:.2%}"])
+            widest = 100 * max(np.ptp(done.report.tuning.energy_interval) for done in runs)
+            table.append([f"{cap:.0%}", way, *kept, f"{slowest:.2%}", f"{widest:.1f}"])
             every += runs
-    print_table(["cap", "through", "pooled", *BOARDS, "slowest"], table)
+    print_table(["cap", "through", "pooled", *BOARDS, "slowest", "widest interval"], table)
     widths = [np.ptp(done.report.tuning.energy_interval) for done in every]
     print(
         f"Both intervals held in {np.mean([done.intervals_hold for done in every]):.1%} of "

@@ -4,7 +4,7 @@ import math
 import random
 from collections import defaultdict, deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
 
 import numpy as np
@@ -23,12 +23,14 @@ from synergy_ml.governor.series import BySetting, Quantity, Sample, Series, add_
 from synergy_ml.governor.traffic_watch import TrafficWatch
 from synergy_ml.governor.windows import Windows
 
-_TIME = Quantity(slope_doubt=0.35, least_change=0.04, slopes=(0.0, 1.0), warm_up=0.03)
+_TIME = Quantity(slope_doubt=0.35, least_change=0.04, slopes=(0.0, 1.0))
 _POWER = Quantity(slope_doubt=0.5, least_change=0.07, slopes=(-2.5, 0.0))
 _SAMPLE_S, _LONGEST_SAMPLE_S = 0.085, 3.0
+_WARM_UP = 0.03  # under a cap, a baseline that is too slow would hide a loss
+_LASTING_SAMPLES = 15
 _SHORT_EPOCH_S = 2.5
 _SURE = 2.0  # standard deviations: the account pays for this much more than the likeliest loss
-_BEYOND_CLOCK = 1.15  # some recorded kernels slow by this much more than their clock
+_BEYOND_CLOCK, _BLINDING_SKEW = 0.15, 0.07
 _MOVED = 0.03  # a level that has drifted so far brings the next window forward
 _OTHER_CLOCK = 0.03
 _BEYOND_SEEN_DROP = 1.25  # an H100 under a low limit is slower than its sampled clock says
@@ -61,7 +63,8 @@ class Learner:
             Windows(chance, _FIRST_PLANNED_WINDOW_S * bool(work.planned and not work.cap))
         )
         time, power = lever.prior(Untouched(lever.highest_mhz))
-        self.time = Series(_TIME, time, self._at_knots, self._most_drop)
+        of_time = replace(_TIME, warm_up=_WARM_UP) if work.cap else _TIME
+        self.time = Series(of_time, time, self._at_knots, self._most_drop)
         self.power = Series(_POWER, power, self._at_knots, self._most_drop)
         self.seen, self._traffic = SeenClocks(), TrafficWatch()
         self.seconds: dict[Setting | None, float] = defaultdict(float)
@@ -72,6 +75,7 @@ class Learner:
         self._sample_s, self._short_epochs = _SAMPLE_S, 0
         self._steepness = 1.0
         self._held_back: tuple[Setting, int] | None = None  # a limit, and too low a clock under it
+        self._power_changes = 0  # samples in a row that showed one
         self._units_s: deque[float] = deque(maxlen=5)
         self._unfinished_s = self._usual_share = self._alone_s = self._metered_s = 0.0
         self._earlier_s = self._earlier_j = Excess()  # of earlier epochs
@@ -176,7 +180,7 @@ class Learner:
     ) -> None:
         """It had this `share` of the step. Unless that is all, or as usual, it proves nothing."""
         if self.power.sample.ends_before(shares):
-            self._after_sample(self.power.close_sample())
+            self._close_power()
         sample, seconds = self.power.sample, share * (step.end_s - step.start_s)
         sample.spend(shares, seconds, share * step.energy_j)
         self.has_metered = True
@@ -187,7 +191,7 @@ class Learner:
         if share > 0.97 or abs(share - self._usual_share) < 0.1 < 1 - self._usual_share:
             sample.observe(shares, switching, seconds, share * step.energy_j, seconds)
         if sample.seconds >= self._sample_s:
-            self._after_sample(self.power.close_sample())
+            self._close_power()
 
     def take_reading(self, reading: Reading, history: SettingHistory) -> None:
         self.seen.add(reading)
@@ -303,6 +307,11 @@ class Learner:
         self._book()
         self._after_sample(has_changed, unnoticed_s=0.0)
 
+    def _close_power(self) -> None:
+        """A server's power follows its clients too, so only a lasting change is the work's."""
+        self._power_changes = self._power_changes + 1 if self.power.close_sample() else 0
+        self._after_sample(self._power_changes > _LASTING_SAMPLES * self.work.bursts)
+
     def _after_sample(self, has_changed: bool, unnoticed_s: float = _NOTICED_WITHIN_S) -> None:
         """For `unnoticed_s`, times that looked right may already have been another work's."""
         self.version += 1
@@ -317,7 +326,10 @@ class Learner:
     def _book(self) -> None:
         """Measured time is paid at a loss that is all but certain, and the rest at the worst."""
         series, excess = self.time, self.time.response.excess
-        most_s = min(excess.interval(_SURE)[1], _BEYOND_CLOCK * series.worst)
+        # Some kernels slow by more than their clock, and very noisy samples would never show it.
+        beyond = _BEYOND_CLOCK * min(series.response.skew / _BLINDING_SKEW, 1) ** 3
+        beyond *= self._sample_s == _SAMPLE_S  # longer samples average a cycle out
+        most_s = min(excess.interval(_SURE)[1], (1 + beyond) * series.worst)
         lost_s = max(excess.interval(1)[0], most_s, 0.0)
         totals = series.measured, lost_s, series.written_off, series.unmeasured.interval(0)[1]
         measured_s, lost_s, unmeasured_s, worst_s = (

@@ -16,6 +16,7 @@ AtKnots = Callable[[BySetting], Floats]
 
 _WARM_UP_SAMPLES = 14
 _UNDERRATED = 12  # a variance from a few pairs can be off by less than this
+_HIDDEN_DRIFT = 12  # in a second, for each unit of variance
 _SKEW = 0.5  # of the variance: by so much a mean logarithm lies below the mean's
 _SURPRISING = 4.5  # standard deviations
 _SCATTER_IN_CYCLE = 3.0
@@ -136,7 +137,9 @@ class Series:
         )
 
     def _doubt_the_level(self, sample: Sample, scatter: float) -> None:
-        """Earlier samples may have been a warm-up, or have agreed with each other by chance."""
+        """Earlier samples may have been a warm-up, hidden a drift, or agreed only by chance."""
+        drift = min(_HIDDEN_DRIFT * scatter / self._scatter_factor, self._quantity.warm_up)
+        self.response.doubt_level(drift**2 * sample.seconds)
         if self._warm_up_samples:
             self._warm_up_samples -= 1
             self.response.doubt_level(self._quantity.warm_up**2)
@@ -157,7 +160,7 @@ class Series:
         scatter = self._scatter_factor * self._scatter.variance(sample.units)
         variance = scatter + switching**2 + mixing**2
         self._doubt_the_level(sample, scatter)
-        self.response.skew += (_SKEW * scatter - self.response.skew) / 5
+        self.response.skew += (_SKEW * scatter / self._scatter_factor - self.response.skew) / 5
         miss, spread = self.response.miss(shares, value, variance)
         if abs(miss) > max(_SURPRISING * spread, self._quantity.least_change):
             self.suspect = miss

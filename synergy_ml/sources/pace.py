@@ -15,5 +15,9 @@ class Pace:
     def add(self, busy_share: float, *, is_long: bool = False) -> None:
         self._shares.append(busy_share)
         if is_long or 2 * len(self._shares) > (self._shares.maxlen or 0):
-            limit = _STEADY_ABOVE if self.is_bursty else _BURSTS_BELOW
-            self.is_bursty = median(self._shares) < limit
+            if self.is_bursty:  # a server has busy spells too
+                self.is_bursty = (
+                    median(self._shares) < _STEADY_ABOVE or min(self._shares) < _BURSTS_BELOW
+                )
+            else:
+                self.is_bursty = median(self._shares) < _BURSTS_BELOW

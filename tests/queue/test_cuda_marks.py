@@ -24,7 +24,9 @@ def driver(gpu, tmp_path, monkeypatch):
     stream = types.SimpleNamespace(ptr=77)
     cuda = types.SimpleNamespace(get_current_stream=lambda: stream)
     monkeypatch.setitem(sys.modules, "cupy", types.SimpleNamespace(cuda=cuda, __file__=__file__))
-    return library
+    yield library
+    sys.modules.pop("synergy_ml.launch.cupy", None)  # it holds the made-up CuPy
+    vars(sys.modules["synergy_ml.launch"]).pop("cupy", None)
 
 
 def kernel(driver, name, seconds):
