@@ -1,4 +1,8 @@
-"""The policy `best`: a device and a clock for each task, chosen together."""
+"""The policy `best`: a device and a clock for each task, chosen together.
+
+The relaxation in which tasks may be split gives a lower bound. Its solution is rounded, improved by
+moving and exchanging tasks, and handed to the mixed-integer solver.
+"""
 
 from collections.abc import Iterable
 from dataclasses import replace
