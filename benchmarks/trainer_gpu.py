@@ -1,6 +1,6 @@
 """What `tune_trainer` costs a Hugging Face Trainer, on a real GPU, which it only reads.
 
-    python -m benchmarks.trainer_gpu [--seconds 42]
+    python -m benchmarks.trainer_gpu [--seconds 42] [--run-seconds 0.7]
 
 Short runs of a random Llama alternate with and without it, in the order ABBA. Each is timed from
 its third step to its last. What beginning and ending a run costs is given apart. Without a GPU it
@@ -28,7 +28,6 @@ from synergy_ml.devices.meter import stop_meters  # noqa: E402
 ON_GPU = torch.cuda.is_available()
 WIDTH, LAYERS, WORDS, BATCH, TOKENS = (2048, 4, 16000, 8, 1024) if ON_GPU else (128, 1, 99, 2, 64)
 UNTIMED_STEPS = 3
-RUN_S = 0.7
 
 
 class Stopwatch(transformers.TrainerCallback):
@@ -85,7 +84,9 @@ def run(model, steps, folder, *, tuned):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seconds", type=float, default=42, help="in all, imports included")
-    deadline_s = STARTED_S + parser.parse_args().seconds
+    parser.add_argument("--run-seconds", type=float, default=0.7, help="of each timed run")
+    flags = parser.parse_args()
+    deadline_s = STARTED_S + flags.seconds
     model, pairs, pair_s = random_model(), [], 0.0
     with tempfile.TemporaryDirectory() as folder:
         os.environ["SYNERGY_CACHE_DIR"] = folder
@@ -94,7 +95,7 @@ def main():
         step_s, first_s, logged = run(model, 10, folder, tuned=True)
         assert "gpu_energy_wh" in logged or not ON_GPU, "the GPU was not measured"
         warnings.simplefilter("ignore", sy.SynergyWarning)
-        steps = 10 * max(round(RUN_S / step_s / 10), 1)
+        steps = 10 * max(round(flags.run_seconds / step_s / 10), 1)
         print(
             f"{torch.cuda.get_device_name() if ON_GPU else 'CPU'}, torch {torch.__version__}, "
             f"transformers {transformers.__version__}, {model.num_parameters() / 1e6:.0f} M "
