@@ -60,9 +60,10 @@ def saving(data, caps=(0.05, 0.02, 0.1)):
             kept = [f"{sums[name][0] / sums[name][1]:.1%}" for name in ("pooled", *BOARDS)]
             slowest = max(done.worst_time_ratio for done in runs) - 1
             widest = 100 * max(np.ptp(done.report.tuning.energy_interval) for done in runs)
-            table.append([f"{cap:.0%}", way, *kept, f"{slowest:.2%}", f"{widest:.1f}"])
+            held = f"{np.mean([done.intervals_hold for done in runs]):.0%}"
+            table.append([f"{cap:.0%}", way, *kept, f"{slowest:.2%}", held, f"{widest:.1f}"])
             every += runs
-    print_table(["cap", "through", "pooled", *BOARDS, "slowest", "widest interval"], table)
+    print_table(["cap", "through", "pooled", *BOARDS, "slowest", "intervals held", "widest"], table)
     widths = [np.ptp(done.report.tuning.energy_interval) for done in every]
     print(
         f"Both intervals held in {np.mean([done.intervals_hold for done in every]):.1%} of "

@@ -153,6 +153,8 @@ class Learner:
             self._bursts = self.work.bursts
             self._units_s.clear()
             self._begin_epoch()
+        if self.work.hides_steps:
+            self.time.expect_cut_steps()
         self.time.sees_stalls = not self.work.lag_s and self.lever.name == "clock"
         if not self._unfinished_s and self.time.sample.ends_before(shares):
             self._close_time()

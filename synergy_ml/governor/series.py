@@ -19,7 +19,7 @@ _UNDERRATED = 12  # a variance from a few pairs can be off by less than this
 _HIDDEN_DRIFT = 12  # in a second, for each unit of variance
 _SKEW = 0.5  # of the variance: by so much a mean logarithm lies below the mean's
 _SURPRISING = 4.5  # standard deviations
-_SCATTER_IN_CYCLE = 3.0
+_SCATTER_IN_CYCLE, _SCATTER_OF_CUT_STEPS = 3.0, 1.5
 
 
 def add_to(totals: dict[Setting | None, float], shares: BySetting, amount: float) -> None:
@@ -114,6 +114,10 @@ class Series:
     def expect_cycle(self) -> None:
         """Samples beat against a cycle, so neighbours agree better than samples at large do."""
         self._scatter, self._scatter_factor = Scatter(), _SCATTER_IN_CYCLE
+
+    def expect_cut_steps(self) -> None:
+        """Neighbours that hold parts of one step share its noise, and so seem to agree."""
+        self._scatter_factor = max(self._scatter_factor, _SCATTER_OF_CUT_STEPS)
 
     def write_off(self, sample: Sample) -> None:
         """Count what it has spent so far as unmeasured."""

@@ -36,6 +36,18 @@ def test_steady_work_keeps_nine_tenths_of_the_saving_and_proves_it(load, way):
     assert high - low < 0.02
 
 
+def test_only_the_interval_by_launches_allows_for_steps_that_samples_cut(monkeypatch):
+    def widths():
+        runs = [run(steady(MEMORY), way=way, seconds=30) for way in ("launches", "tune")]
+        return [high - low for low, high in (each.report.tuning.time_interval for each in runs)]
+
+    by_launches, by_steps = widths()
+    monkeypatch.setattr("synergy_ml.governor.series._SCATTER_OF_CUT_STEPS", 1.0)
+    plain_by_launches, plain_by_steps = widths()
+    assert by_launches > 1.05 * plain_by_launches
+    assert by_steps == pytest.approx(plain_by_steps)
+
+
 @pytest.mark.parametrize("board", BOARDS.values(), ids=BOARDS)
 def test_untouched_is_the_clock_that_is_seen_and_no_lock_lies_above_it(board):
     load = made_up(1.15)

@@ -160,6 +160,7 @@ class LaunchProgress:
 
     def _entry(self, work: Work) -> Entry:
         if work not in self._entries:
+            work.hides_steps = True
             self._entries[work] = self._table.entry(work, None, lambda: None)
         return self._entries[work]
 
