@@ -76,7 +76,7 @@ class Learner:
         self._steepness = 1.0
         self._held_back: tuple[Setting, int] | None = None  # a limit, and too low a clock under it
         self._power_changes = 0  # samples in a row that showed one
-        self._units_s: deque[float] = deque(maxlen=5)
+        self._units_s: deque[float] = deque(maxlen=20)
         self._unfinished_s = self._usual_share = self._alone_s = self._metered_s = 0.0
         self._earlier_s = self._earlier_j = Excess()  # of earlier epochs
 
@@ -86,8 +86,9 @@ class Learner:
 
     @property
     def exposure_s(self) -> float:
-        """How long a change of the work can go unnoticed."""
-        return max(_NOTICED_WITHIN_S + self.work.lag_s, 3 * self._unit_s, 3 * self._sample_s)
+        """How long a change of the work can go unnoticed: the next units may be long ones."""
+        units_s = max(3 * self._unit_s, 2 * min(max(self._units_s, default=0.0), self._overdue_s))
+        return max(_NOTICED_WITHIN_S + self.work.lag_s, units_s, 3 * self._sample_s)
 
     @property
     def stall_s(self) -> float:
@@ -230,15 +231,19 @@ class Learner:
     @property
     def _unit_s(self) -> float:
         """From one end of a unit to the next, or 0 if none has ended."""
-        return median(self._units_s) if self._units_s else 0.0
+        return median(list(self._units_s)[-5:]) if self._units_s else 0.0
 
     @property
     def _watches_traffic(self) -> bool:
         return self._alone_s > _ALONE_S and self._sample_s == _SAMPLE_S
 
     @property
+    def _overdue_s(self) -> float:
+        return 2.5 * self._unit_s + _NOTICED_WITHIN_S
+
+    @property
     def _is_overdue(self) -> bool:
-        return self._unfinished_s > 2.5 * self._unit_s + _NOTICED_WITHIN_S
+        return self._unfinished_s > self._overdue_s
 
     @property
     def _levels(self) -> list[tuple[float, float]]:

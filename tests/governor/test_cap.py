@@ -133,6 +133,20 @@ def test_a_baseline_from_misleading_first_steps_does_not_break_the_cap(seed, way
     assert run(steps, seconds=seconds, way=way, seed=seed).worst_time_ratio <= 1.055
 
 
+def test_the_credit_must_cover_two_more_of_a_recent_long_step():
+    with virtual_machine() as machine, sy.tune(target="MIN_ENERGY", max_slowdown=0.05) as tuning:
+
+        def exposure_after(*steps_s):
+            for step_s in steps_s:
+                machine.work(MEMORY, step_s)
+                tuning.step()
+            return machine.controls[0].governor.learner(tuning._work).exposure_s
+
+        usual_s = exposure_after(*[0.1] * 10)
+        assert exposure_after(0.7, *[0.1] * 10) >= 2 * 0.7 > usual_s
+        assert exposure_after(*[0.1] * 20) == usual_s
+
+
 @pytest.mark.parametrize("seed", range(24))
 def test_no_random_program_is_a_point_over_its_cap(seed):
     done, words = run_random(COMPUTE, MEMORY, seed)
