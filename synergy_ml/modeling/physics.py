@@ -3,6 +3,8 @@
 Time is a core-bound part (∝ 1 / core clock) that overlaps a memory-bound part (∝ 1 / memory
 clock), plus a part that no clock changes. Energy is the device's background power over that time,
 plus the kernel's own work: ∝ V² in the cores and constant in memory. V is flat up to a knee.
+The background is a static part, and parts that follow the two clocks. A kernel is five numbers:
+three for its time, and two for its power.
 """
 
 from collections.abc import Callable
