@@ -3,6 +3,7 @@
 import json
 import os
 import select
+import signal
 import socket
 import sys
 import threading
@@ -328,10 +329,21 @@ def _start_keeper(folder: StateFolder) -> None:
         files.append((os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDONLY, 0))
         # `subprocess` would wait on a pipe, which a fork in another thread can keep open.
         starter = os.posix_spawn(words[0], words, environment, file_actions=files, setsid=True)
-        status = 0
-        with suppress(ChildProcessError):  # in a program that ignores SIGCHLD
-            status = os.waitstatus_to_exitcode(os.waitpid(starter, 0)[1])
-        if status:
+        if status := _exit_status(starter):
             log.seek(earlier_bytes)
             lines = log.read().decode(errors="replace").splitlines() or [f"status {status}"]
             raise DeviceError(f"the clock keeper did not start: {lines[-1]}")
+
+
+def _exit_status(starter: int) -> int:
+    """One that hangs is killed, so that the user's program can go on."""
+    deadline_s = time.monotonic() + _PATIENCE_S
+    with suppress(ChildProcessError):  # in a program that ignores SIGCHLD
+        while time.monotonic() < deadline_s:
+            has_ended, status = os.waitpid(starter, os.WNOHANG)
+            if has_ended:
+                return os.waitstatus_to_exitcode(status)
+            time.sleep(0.005)
+        os.kill(starter, signal.SIGKILL)
+        raise TimeoutError(f"it hung for {_PATIENCE_S:g} s")
+    return 0
