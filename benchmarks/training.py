@@ -38,7 +38,8 @@ def main():
         figures = []
         for seed, (board, load) in enumerate(found):
             with tempfile.TemporaryDirectory() as folder, redirect_stdout(io.StringIO()):
-                run, whole, saving, worst = simulate(name, load, Path(folder), board, seed)
+                run, whole, saving, so_far = simulate(name, load, Path(folder), board, seed)
+            worst = max(each.time_ratio for each in so_far if each.time_s >= 10)
             low, high = run.tuner.report().tuning.energy_interval
             held = low - 1e-9 <= whole.energy_ratio <= high + 1e-9
             figures.append([saving, board.possible_saving(load, 0.05), worst - 1, held])

@@ -42,9 +42,9 @@ def ours(said):
     ids=lambda each: getattr(each, "name", each),
 )
 def test_most_of_the_saving_is_kept_within_the_cap_and_logged(runs, tmp_path, name, load):
-    run, whole, saving, worst_time_ratio = runs.simulate(name, load, tmp_path, price=0.25)
+    run, whole, saving, so_far = runs.simulate(name, load, tmp_path, price=0.25)
     assert saving >= 0.85 * Board().possible_saving(load, 0.05)
-    assert worst_time_ratio <= 1.05
+    assert max(each.time_ratio for each in so_far) <= 1.05
     metrics, logged, report = run.tuner.metrics(), run.logged(), run.tuner.report()
     assert 3600 * metrics["gpu_energy_wh"] == pytest.approx(whole.energy_j, rel=0.01)
     low, high = report.tuning.energy_interval

@@ -176,17 +176,16 @@ FRAMEWORKS = {each.__name__: each for each in (pytorch, huggingface, lightning)}
 def simulate(name, load, folder, board=None, seed=0, **options):
     """Two minutes under a 5% cap: the first steps are slow, and four evaluations interrupt it.
 
-    Gives the run, its true totals, its saving over the steps' untouched energy, and its worst
-    time ratio, had it ended after any batch from the tenth second on.
+    Gives the run, its true totals, its saving over the steps' untouched energy, and its
+    true totals after each batch.
     """
-    batches, aside_j, ratios = count(), [], []
+    batches, aside_j, so_far = count(), [], []
 
     def work(tokens, trains):
         if not trains:
             return pause(lambda: machine.work(COMPUTE, 0.2))
         machine.work(load, TOKEN_S * tokens * (3 if next(batches) < 6 else 1))
-        so_far = machine.totals().since(start)
-        return ratios.append(so_far.time_ratio if so_far.time_s >= 10 else 1)
+        return so_far.append(machine.totals().since(start))
 
     def pause(action):
         before = machine.totals()
@@ -200,4 +199,4 @@ def simulate(name, load, folder, board=None, seed=0, **options):
         whole = machine.totals().since(start)
         assert not machine.gpu.pinned
     saving = (whole.untouched_j - whole.energy_j) / (whole.untouched_j - sum(aside_j))
-    return run, whole, saving, max(ratios)
+    return run, whole, saving, so_far

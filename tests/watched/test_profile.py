@@ -181,6 +181,7 @@ os._exit(0)
     outcome, profile = wrapped(code, "profile")
     (kernel,) = profile["kernels"]
     assert (kernel["name"], kernel["energy_j"], profile["best"]) == ("hurry", None, None)
+    assert kernel["launches"] == 1
     assert "name one --device" in outcome.stderr
 
 
@@ -188,6 +189,7 @@ os._exit(0)
     ("ending", "status"),
     [
         ("sys.exit(3)", 3),
+        ("time.sleep(0.6); os.kill(os.getpid(), 9)", 137),
         ("time.sleep(0.6); ctypes.string_at(0)", 139),
         ("os.fork() and os.wait()", 0),
         ("time.sleep(0.6); os.execvp('sh', ['sh', '-c', 'exit 4'])", 4),
@@ -263,13 +265,11 @@ def test_without_launches_the_counters_still_advise(
     gpu, wrapped, monkeypatch, variable, value, note
 ):
     monkeypatch.setenv(variable, value)
-    seconds = 1.2 * (variable == "SYNERGY_CUPTI")  # the rest is alike for every cause
-    outcome, profile = wrapped(f"Cuda().launch('a', {seconds})", "profile", "--model", "a100")
+    outcome, profile = wrapped("Cuda().launch('a', 1.2)", "profile", "--model", "a100")
     assert (outcome.status, note in outcome.stderr) == (0, True)
-    if seconds:
-        (unseen,) = profile["kernels"]
-        assert (unseen["name"], unseen["reason"]) == ("(not seen)", "memory-bound")
-        assert profile["best"]["core_mhz"] < 1410
+    (unseen,) = profile["kernels"]
+    assert (unseen["name"], unseen["reason"]) == ("(not seen)", "memory-bound")
+    assert profile["best"]["core_mhz"] < 1410
 
 
 def test_a_replay_is_called_so_and_its_rows_have_no_more_than_the_run(gpu, wrapped, monkeypatch):

@@ -75,7 +75,7 @@ def test_by_default_nothing_is_loaded_into_a_cuda_program(gpu, wrapped):
 def test_under_a_plan_each_kernel_gets_its_clock(gpu, wrapped, plan, runtime):
     code = f"""
 program = {runtime}()
-for name, mhz in (("wait_for_host", {PLANNED_MHZ}), ("hurry", 1410)):
+for name, mhz in (("hurry", 1410), ("wait_for_host", {PLANNED_MHZ}), ("hurry", 1410)):
     program.launch(name, 0.3)
     assert any(program.launch(name, 0.3) and 0 or program.mhz == mhz for _ in range(50))
 """
