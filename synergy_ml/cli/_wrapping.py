@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 OWN_FAILURE = 125
 
+CommandArgument = Annotated[list[str], typer.Argument(metavar="COMMAND", help="Best put after --.")]
 DevicesOption = Annotated[
     list[str] | None,
     typer.Option(

@@ -14,6 +14,7 @@ from synergy_ml.cli._wrapping import (
     OWN_FAILURE,
     WRAPPER_SETTINGS,
     CarbonOption,
+    CommandArgument,
     DevicesOption,
     JsonOption,
     PriceOption,
@@ -33,7 +34,7 @@ _ONE_RANK = (
 
 
 def command(
-    words: Annotated[list[str], typer.Argument(metavar="COMMAND", help="Best put after --.")],
+    words: CommandArgument,
     target: Annotated[
         str | None, typer.Option(metavar="T", help="To advise for. Default: MIN_ENERGY within 5%.")
     ] = None,

@@ -10,6 +10,7 @@ from synergy_ml.base.files import check_output
 from synergy_ml.cli._wrapping import (
     WRAPPER_SETTINGS,
     CarbonOption,
+    CommandArgument,
     DevicesOption,
     JsonOption,
     LeverOption,
@@ -32,7 +33,7 @@ SETTINGS = WRAPPER_SETTINGS
 
 
 def command(
-    words: Annotated[list[str], typer.Argument(metavar="COMMAND", help="Best put after --.")],
+    words: CommandArgument,
     target: TargetOption = None,
     max_slowdown: SlowdownOption = None,
     lever: LeverOption = None,

@@ -10,6 +10,7 @@ from synergy_ml.base.files import JsonFormat, check_output
 from synergy_ml.cli._output import JsonFlag, show_progress
 from synergy_ml.cli._wrapping import (
     CarbonOption,
+    CommandArgument,
     DevicesOption,
     LeverOption,
     OutputOption,
@@ -28,7 +29,7 @@ _FORMAT = JsonFormat("verification", 1, "Verify again.")
 
 
 def command(
-    words: Annotated[list[str], typer.Argument(metavar="COMMAND", help="Best put after --.")],
+    words: CommandArgument,
     target: TargetOption = None,
     max_slowdown: SlowdownOption = None,
     lever: LeverOption = None,

@@ -14,10 +14,10 @@ from typing import Any, Self
 
 from synergy_ml.base.errors import SynergyError, SynergyWarning
 from synergy_ml.base.sudo import open_to_caller, sudo_caller
-from synergy_ml.commands.watching import NO_DEVICE, Watching
+from synergy_ml.commands.watching import Watching
 from synergy_ml.core.notices import Notices
 from synergy_ml.core.plans import Plan
-from synergy_ml.devices.device import Device
+from synergy_ml.devices.device import NO_DEVICE, Device
 from synergy_ml.devices.discovery import find_gpu
 from synergy_ml.keeper.peers import Peer
 from synergy_ml.sources.channel import CHANNEL_VARIABLE, QUEUE_GREETING

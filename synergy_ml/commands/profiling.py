@@ -156,13 +156,6 @@ def _kernel(
         energy_j += (power_w or 0) * (each.energy.time_s - each.shared_s)
     is_resolved = sum(each.energy.alone_s for each in own) >= _RESOLVED_SHARE * time_s
     own_s = sum(each.own_s for each in own)
-    sizes: dict[int, Size] = {}
-    for part in (part for each in own for part in each.sizes.values() if code):
-        arguments = [each.hex() for each in code.arguments.get(part.key, ())] if code else []
-        block = part.block if part.block[0] else None
-        new = Size(grid=part.grid, block=block, launches=0, time_s=0, arguments=arguments)
-        size = sizes.setdefault(part.key, new)
-        size.launches, size.time_s = size.launches + part.launches, size.time_s + part.seconds
     return ProfiledKernel(
         name=name,
         short_name=name,
@@ -172,8 +165,19 @@ def _kernel(
         method="unknown" if not energy_j else "measured" if is_resolved else "estimate",
         dram_active=sum(each.own_dram_s for each in own) / own_s if own_s else None,
         ran_alone=own_s >= time_s / 2 > 0,
-        sizes=sorted(sizes.values(), key=lambda size: -size.time_s),
+        sizes=_sizes(own, code) if code else [],
     )
+
+
+def _sizes(own: Sequence[KernelTally], code: KernelCode) -> list[Size]:
+    sizes: dict[int, Size] = {}
+    for part in (part for each in own for part in each.sizes.values()):
+        arguments = [each.hex() for each in code.arguments.get(part.key, ())]
+        block = part.block if part.block[0] else None
+        new = Size(grid=part.grid, block=block, launches=0, time_s=0, arguments=arguments)
+        size = sizes.setdefault(part.key, new)
+        size.launches, size.time_s = size.launches + part.launches, size.time_s + part.seconds
+    return sorted(sizes.values(), key=lambda size: -size.time_s)
 
 
 def _unseen_s(tally: LaunchTally) -> float:

@@ -7,12 +7,10 @@ from typing import IO, Protocol
 
 from synergy_ml.base.errors import SynergyError
 from synergy_ml.core.notices import Notices
-from synergy_ml.devices.device import Device, UnreachableGpu
+from synergy_ml.devices.device import NO_DEVICE, Device
 from synergy_ml.devices.discovery import find_gpu
 from synergy_ml.sources.watched.frames import KernelCode, Launches, read_launches
 from synergy_ml.sources.watched.libraries import Purpose, Runtime, watching_environment
-
-NO_DEVICE = UnreachableGpu("none", 0, "no device is known")
 
 
 class Listener(Protocol):

@@ -133,6 +133,9 @@ class UnreachableGpu(Device):
         raise DeviceError(self._cause)
 
 
+NO_DEVICE = UnreachableGpu("none", 0, "no device is known")
+
+
 def optional(read: Callable[..., _Value], *arguments: object) -> _Value | None:
     try:
         return read(*arguments)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from synergy_ml.base.launcher import own_rank
 from synergy_ml.core.notices import Notices
-from synergy_ml.devices.device import Device, UnreachableGpu
+from synergy_ml.devices.device import NO_DEVICE, Device
 from synergy_ml.devices.discovery import discover, find_gpu
 from synergy_ml.launch.streams import Stream
 
@@ -28,7 +28,7 @@ def device_of(stream: Stream, runtime: Runtime, named: Sequence[str], notices: N
     cause = "No GPU is known to run this work." if gpus else None
     cause = cause or next(iter(inventory.absences), "No NVIDIA GPU is visible.")
     notices.warn("no-device", f"{cause} Only times are measured. Name a device with device=.")
-    return UnreachableGpu("none", 0, "no device is known")
+    return NO_DEVICE
 
 
 def is_settled(runtime: Runtime) -> bool:

@@ -1,5 +1,4 @@
 import json
-import subprocess
 import sys
 from pathlib import Path
 
@@ -8,6 +7,7 @@ import pytest
 from synergy_ml.analysis.frontend.tools import in_package
 from tests.standin.fixtures import *  # noqa: F403
 from tests.standin.loads import MEMORY
+from tests.standin.nvml import compile_library
 
 HERE = Path(__file__).parent
 
@@ -16,10 +16,8 @@ HERE = Path(__file__).parent
 def cuda_libraries(tmp_path_factory):
     folder, (headers,) = tmp_path_factory.mktemp("cuda"), in_package("nvidia", "cu13/include")
     for name, flags in (("libcuda.so.1", []), ("cupti/libcupti.so.13", ["-DCUPTI"])):
-        (folder / name).parent.mkdir(exist_ok=True)
-        flags = [*flags, f"-I{headers}", f"-Wl,-soname,{Path(name).name}", "-o", folder / name]
-        source = HERE.parent / "standin/cuda.c"
-        subprocess.run(["cc", "-shared", "-fPIC", "-w", source, *flags], check=True)
+        flags = [*flags, "-w", f"-I{headers}", f"-Wl,-soname,{Path(name).name}"]
+        compile_library(HERE.parent / "standin/cuda.c", folder / name, *flags)
     return folder
 
 
