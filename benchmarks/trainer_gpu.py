@@ -1,10 +1,13 @@
 """What `tune_trainer` costs a Hugging Face Trainer, on a real GPU, which it only reads.
 
-    python -m benchmarks.trainer_gpu [--seconds 42] [--run-seconds 0.7]
+    python -m benchmarks.trainer_gpu [--layers 22] [--seconds 240] [--run-seconds 4]
 
-Short runs of a random Llama alternate with and without it, in the order ABBA. Each is timed from
+Runs of a random Llama alternate with and without it, in the order ABBA. Each is timed from
 its third step to its last. What beginning and ending a run costs is given apart. Without a GPU it
 trains a tiny model on the CPU, which only shows that the benchmark works.
+
+The governor's thread holds the interpreter's lock now and then, which costs time only while the
+GPU waits for Python. So fewer layers, with their shorter steps, are the harder case.
 """
 
 import argparse
@@ -26,7 +29,7 @@ import synergy_ml as sy  # noqa: E402
 from synergy_ml.devices.meter import stop_meters  # noqa: E402
 
 ON_GPU = torch.cuda.is_available()
-WIDTH, LAYERS, WORDS, BATCH, TOKENS = (2048, 4, 16000, 8, 1024) if ON_GPU else (128, 1, 99, 2, 64)
+WIDTH, WORDS, BATCH, TOKENS = (2048, 16000, 8, 1024) if ON_GPU else (128, 99, 2, 64)
 UNTIMED_STEPS = 3
 
 
@@ -38,12 +41,12 @@ class Stopwatch(transformers.TrainerCallback):
             self.start_s, self.end_s = getattr(self, "end_s", None), time.perf_counter()
 
 
-def random_model():
+def random_model(layers):
     config = transformers.LlamaConfig(
         vocab_size=WORDS,
         hidden_size=WIDTH,
         intermediate_size=11 * WIDTH // 4,
-        num_hidden_layers=LAYERS,
+        num_hidden_layers=layers,
         num_attention_heads=WIDTH // 128,
         use_cache=False,
     )
@@ -83,11 +86,12 @@ def run(model, steps, folder, *, tuned):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=42, help="in all, imports included")
-    parser.add_argument("--run-seconds", type=float, default=0.7, help="of each timed run")
+    parser.add_argument("--layers", type=int, default=22)
+    parser.add_argument("--seconds", type=float, default=240, help="in all, imports included")
+    parser.add_argument("--run-seconds", type=float, default=4, help="of each timed run")
     flags = parser.parse_args()
     deadline_s = STARTED_S + flags.seconds
-    model, pairs, pair_s = random_model(), [], 0.0
+    model, pairs, pair_s = random_model(flags.layers), [], 0.0
     with tempfile.TemporaryDirectory() as folder:
         os.environ["SYNERGY_CACHE_DIR"] = folder
         run(model, 1, folder, tuned=False)
