@@ -11,10 +11,17 @@ from synergy_ml.devices.meter import metering
 from synergy_ml.governor.control import TICK_S, Control
 
 _PATIENCE_S = 60.0  # a keeper that hangs must not hang the program
+_LOOKS = 5  # at `gives_way`, within one tick
 
 
 class Driver:
-    """Obtained from `join`."""
+    """Obtained from `join`.
+
+    A turn holds the interpreter's lock for a millisecond. A program sets `gives_way` while its
+    device may be waiting for Python, and a turn is then put off, by one tick at most.
+    """
+
+    gives_way = False
 
     def __init__(self, device: Device) -> None:
         self._stack = ExitStack()
@@ -67,6 +74,12 @@ class Driver:
                 self._ended += 1
                 self._turned.notify_all()
             self._woken.wait(started_s + TICK_S - control.clock())
+            self._give_way()
+
+    def _give_way(self) -> None:
+        for _ in range(_LOOKS):
+            if not self.gives_way or self._woken.wait(TICK_S / _LOOKS):
+                return
 
 
 _drivers: dict[str, Driver] = {}

@@ -12,14 +12,15 @@ from synergy_ml.integrations.training import TrainingTuner, TuneOptions
 class TrainerTuner(TrainingTuner):
     """Made by `tune_trainer`, and one of that trainer's callbacks.
 
-    It also wraps two of the trainer's methods: a callback hears of no exception, and hears of a
-    log only after TensorBoard, W&B and MLflow have.
+    It also wraps three of the trainer's methods: a callback hears of no exception and no backward
+    pass, and of a log only after TensorBoard, W&B and MLflow have.
     """
 
     def __init__(self, trainer: Any, **options: Unpack[TuneOptions]) -> None:
         super().__init__(**options)
         self._trainer, self._flos = trainer, 0.0
         trainer.train, trainer.log = self._closing(trainer.train), self._adding(trainer.log)
+        trainer.compute_loss = self._before_backward(trainer.compute_loss)
         trainer.add_callback(self)
 
     def __getattr__(self, name: str) -> Callable[..., None]:
@@ -34,6 +35,9 @@ class TrainerTuner(TrainingTuner):
     def on_step_begin(self, *_: Any, **__: Any) -> None:
         self._resume()
         self._flos = self._trainer.current_flos
+
+    def on_pre_optimizer_step(self, *_: Any, **__: Any) -> None:
+        self._end_backward()
 
     def on_substep_end(self, *_: Any, **__: Any) -> None:
         # The trainer's count of operations is this rank's tokens or pixels, times a constant.
@@ -62,6 +66,15 @@ class TrainerTuner(TrainingTuner):
 
         return train_and_close
 
+    def _before_backward(self, compute_loss: Callable[..., Any]) -> Callable[..., Any]:
+        @wraps(compute_loss)
+        def compute_and_tell(*args: Any, **kwargs: Any) -> Any:
+            loss = compute_loss(*args, **kwargs)
+            self._begin_backward()
+            return loss
+
+        return compute_and_tell
+
     def _adding(self, log: Callable[..., None]) -> Callable[..., None]:
         @wraps(log)
         def add_and_log(logs: dict[str, Any], *args: Any, **kwargs: Any) -> None:
@@ -87,5 +100,6 @@ def tune_trainer(trainer: Any, **options: Unpack[TuneOptions]) -> TrainerTuner:
         )
     TrainingTuner(**options)  # bad options leave the trainer as it is
     if trainer.pop_callback(TrainerTuner):  # as when a notebook's cell is run again
-        trainer.train, trainer.log = trainer.train.__wrapped__, trainer.log.__wrapped__
+        for name in ("train", "log", "compute_loss"):
+            setattr(trainer, name, getattr(trainer, name).__wrapped__)
     return TrainerTuner(trainer, **options)

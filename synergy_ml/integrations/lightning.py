@@ -26,6 +26,12 @@ class LightningCallback(TrainingTuner, *_CALLBACKS):  # type: ignore[misc]
     def on_train_batch_start(self, trainer: Any, module: Any, batch: Any, *_: Any) -> None:
         self._add_batch(batch_size(batch))
 
+    def on_before_backward(self, *_: Any) -> None:
+        self._begin_backward()
+
+    def on_after_backward(self, *_: Any) -> None:
+        self._end_backward()
+
     def on_train_batch_end(self, trainer: Any, *_: Any) -> None:
         earlier, self._global_step = self._global_step, trainer.global_step
         if self._global_step != earlier:  # otherwise gradients are being accumulated

@@ -41,7 +41,11 @@ class OptimizerTuner(TrainingTuner):
         ]
         if module is not None:
             hook = _ModuleHook(self._before_forward)
-            self._hooks.append(module.register_forward_pre_hook(hook, with_kwargs=True))
+            self._hooks += [
+                module.register_forward_pre_hook(hook, with_kwargs=True),
+                module.register_forward_hook(_ModuleHook(self._begin_backward)),
+                optimizer.register_step_pre_hook(self._end_backward),
+            ]
         self._begin(optimizer.param_groups[0]["params"][0].device)
         if self._run and self._run.group and self._run.group.rank:
             self._log = None

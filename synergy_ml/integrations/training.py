@@ -46,13 +46,15 @@ class _Run(Tuner):
         super().__init__(opening, ranks_agree=group is not None)
         self._steps.may_be_paced = False  # a wait for data is slack, and no client sets the rate
         self.clock, self.pid, self.group, self.link = self._clock, self._process, group, None
+        self.driver = self._session.driver
         if group:
             role = ddp.Follower if group.rank else ddp.Leader
-            self.link = role(group, self._session.driver, self._own_figures, self._warn)
+            self.link = role(group, self.driver, self._own_figures, self._warn)
             self._work.lag_s = self.link.lag_s
             self.link.start()
 
     def close(self) -> None:
+        self.driver.gives_way = False
         try:
             super().close()
         finally:
@@ -197,6 +199,7 @@ class TrainingTuner:
             self._pause = ExitStack()
             self._pause.enter_context(self._run.paused())
             self._tell_follower(is_paused=True)
+            self._run.driver.gives_way = False
 
     def _resume(self) -> None:
         if (pause := self._pause) and not self._open_blocks:
@@ -208,8 +211,18 @@ class TrainingTuner:
         if self._run and isinstance(self._run.link, ddp.Follower):
             self._run.link.is_paused = is_paused
 
+    def _begin_backward(self, *_: Any) -> None:
+        """Autograd needs no Python, so this is when the governor's turns cost nothing."""
+        if self._run:
+            self._run.driver.gives_way = False
+
+    def _end_backward(self, *_: Any) -> None:
+        if self._run:
+            self._run.driver.gives_way = not self._pause
+
     def _add_batch(self, size: float) -> None:
         self._resume()
+        self._end_backward()
         self._work += size or 1
 
     def _end_step(self) -> None:

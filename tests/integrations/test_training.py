@@ -5,9 +5,11 @@ import io
 import pickle
 import warnings
 
+import numpy as np
 import pytest
 
 import synergy_ml as sy
+from synergy_ml.governor.control import TICK_S, Control
 from tests.standin.fixtures import *  # noqa: F403
 from tests.standin.loads import COMPUTE, MEMORY, Board
 from tests.standin.virtual import virtual_machine
@@ -69,6 +71,43 @@ def test_the_losses_are_the_same_as_without_it(runs, tmp_path, name):
     assert len(set(losses[0])) > 40
 
 
+def turns_in_training(runs, name, folder, forward_s, backward_s):
+    """When the governor took each turn between the first step and the last, and in which pass."""
+    turns, passes = [], []
+
+    def work(name, seconds):
+        passes.append(name)
+        machine.work(MEMORY, seconds)
+
+    with virtual_machine() as machine:
+        run = runs.Run(folder, lambda *_: work("forward", forward_s), steps=30, options=CAPPED)
+        run.backward = lambda: work("backward", backward_s)
+        with pytest.MonkeyPatch.context() as patch:
+            tick = Control.tick
+
+            def noted_tick(control):
+                if 4 < len(passes) < 4 * 29:
+                    turns.append((machine.now_s, passes[-1]))
+                tick(control)
+
+            patch.setattr(Control, "tick", noted_tick)
+            runs.FRAMEWORKS[name](run)
+    return turns
+
+
+@each_framework
+def test_the_governor_takes_its_turns_during_backward_passes(runs, tmp_path, name):
+    turns = turns_in_training(runs, name, tmp_path, 0.023, 0.018)
+    assert len(turns) > 20
+    assert {during for _, during in turns} == {"backward"}
+
+
+def test_a_long_forward_pass_puts_a_turn_off_by_one_tick_only(runs, tmp_path):
+    times_s = [time_s for time_s, _ in turns_in_training(runs, "pytorch", tmp_path, 0.5, 0.001)]
+    usual_s = np.median(np.diff(times_s))  # a turn that switches takes longer
+    assert usual_s == pytest.approx(2 * TICK_S)
+
+
 @each_framework
 @pytest.mark.parametrize("fault", ["no GPU", "not that GPU", "read-only"])
 def test_training_goes_on_after_one_warning(runs, standin, monkeypatch, tmp_path, name, fault):
@@ -125,6 +164,7 @@ def test_copies_of_a_tuned_module_are_free_of_it(torch):
         assert machine.gpu.writes
     assert b"synergy_ml" not in file.getvalue()
     assert not network._forward_pre_hooks
+    assert not network._forward_hooks
 
 
 def test_a_pause_outlasts_the_batches_inside_it(torch):

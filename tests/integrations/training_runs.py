@@ -28,6 +28,7 @@ class Run:
     options: dict | None = None  # None: without the integration
     losses: list = field(default_factory=list)
     tuner: object = None
+    backward: object = lambda: None
 
     def batches(self, number):
         """Of very unequal lengths."""
@@ -61,6 +62,8 @@ class Network(torch.nn.Module):
         scores = torch.nn.functional.dropout(self.scores(input_ids[0]), 0.1, self.training)
         loss = torch.nn.functional.cross_entropy(scores, input_ids[0])
         self.run().losses.append(loss.item())
+        if loss.requires_grad:
+            loss.register_hook(lambda _: self.run().backward())
         return loss
 
 

@@ -10,6 +10,7 @@ import time
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
+from types import SimpleNamespace
 from typing import NamedTuple
 from weakref import WeakSet
 
@@ -96,17 +97,24 @@ class _Driver(driver.Driver):
         self.meter = _Meter(device, machine)
         actuator = _Actuator(device, machine)
         self.control = Control(actuator, self.meter, clock=machine.clock, seed=machine.seed)
+        self._woken = SimpleNamespace(is_set=False, wait=self._wait)
         self._task = machine.every(lambda: machine.now_s + TICK_S, self._turn)
         machine.controls.append(self.control)
 
+    def _wait(self, seconds):
+        if not self._woken.is_set:
+            self._machine.pause(seconds)
+        return self._woken.is_set
+
     def _turn(self):
-        self._is_turning = True
+        self._give_way()
+        self._is_turning, self._woken.is_set = True, False
         self.control.tick()
         self._turns, self._is_turning = self._turns + 1, False
 
     def wake(self):
         if self._task in self._machine.due_s and not getattr(self, "_is_turning", False):
-            self._machine.due_s[self._task] = self._machine.now_s
+            self._machine.due_s[self._task], self._woken.is_set = self._machine.now_s, True
 
     def catch_up(self):
         turns = self._turns + 1 + getattr(self, "_is_turning", False)
