@@ -19,8 +19,12 @@ class TrainerTuner(TrainingTuner):
     def __init__(self, trainer: Any, **options: Unpack[TuneOptions]) -> None:
         super().__init__(**options)
         self._trainer, self._flos = trainer, 0.0
-        trainer.train, trainer.log = self._closing(trainer.train), self._adding(trainer.log)
-        trainer.compute_loss = self._before_backward(trainer.compute_loss)
+        self._wrappers: dict[str, Any] = {
+            "train": self._closing(trainer.train),
+            "log": self._adding(trainer.log),
+            "compute_loss": self._before_backward(trainer.compute_loss),
+        }
+        vars(trainer).update(self._wrappers)
         trainer.add_callback(self)
 
     def __getattr__(self, name: str) -> Callable[..., None]:
@@ -58,6 +62,13 @@ class TrainerTuner(TrainingTuner):
     def on_prediction_step(self, *_: Any, **__: Any) -> None:
         self._hold()  # also where a callback of the user's evaluates
 
+    def _unwrap(self) -> None:
+        """A method that the user has replaced since stays theirs."""
+        for name, wrapper in self._wrappers.items():
+            if getattr(self._trainer, name) is wrapper:
+                setattr(self._trainer, name, wrapper.__wrapped__)
+        self._wrappers = {}  # one that theirs still calls must not log an old run's metrics
+
     def _closing(self, train: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(train)
         def train_and_close(*args: Any, **kwargs: Any) -> Any:
@@ -81,7 +92,7 @@ class TrainerTuner(TrainingTuner):
             if "train_loss" in logs:  # the run's summary
                 self.close()
             if "train_loss" in logs or "loss" in logs:
-                logs.update(self.metrics())
+                logs.update(self.metrics() if self._wrappers else {})
             log(logs, *args, **kwargs)
 
         return add_and_log
@@ -99,7 +110,6 @@ def tune_trainer(trainer: Any, **options: Unpack[TuneOptions]) -> TrainerTuner:
             "For Lightning, pass callbacks=[sy.LightningCallback()]."
         )
     TrainingTuner(**options)  # bad options leave the trainer as it is
-    if trainer.pop_callback(TrainerTuner):  # as when a notebook's cell is run again
-        for name in ("train", "log", "compute_loss"):
-            setattr(trainer, name, getattr(trainer, name).__wrapped__)
+    if earlier := trainer.pop_callback(TrainerTuner):  # as when a notebook's cell is run again
+        earlier._unwrap()
     return TrainerTuner(trainer, **options)

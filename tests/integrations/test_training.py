@@ -4,6 +4,7 @@ import copy
 import io
 import pickle
 import warnings
+from functools import wraps
 
 import numpy as np
 import pytest
@@ -146,6 +147,26 @@ def test_tuning_a_trainer_again_replaces_the_options(runs, tmp_path):
         summary = trainer.train().metrics
     assert summary["gpu_co2_g"] == pytest.approx(0.4 * second.metrics()["gpu_energy_wh"])
     assert first.metrics() == {}
+
+
+@pytest.mark.parametrize("name", ["train", "log", "compute_loss"])
+def test_tuning_again_keeps_a_method_that_the_user_has_wrapped_since(runs, tmp_path, name):
+    with virtual_machine() as machine:
+        trainer = runs.trainer_for(runs.Run(tmp_path, lambda *_: machine.work(MEMORY, 0.1)))
+        sy.tune_trainer(trainer)
+        trainer.train()
+        method, calls = getattr(trainer, name), []
+
+        @wraps(method)
+        def own(*args, **kwargs):
+            calls.append(name)
+            return method(*args, **kwargs)
+
+        setattr(trainer, name, own)
+        tuner = sy.tune_trainer(trainer)
+        summary = trainer.train().metrics
+    assert calls
+    assert summary["gpu_energy_wh"] == tuner.metrics()["gpu_energy_wh"]
 
 
 def test_copies_of_a_tuned_module_are_free_of_it(torch):
