@@ -205,11 +205,9 @@ class Learner:
             self.version += 1
         elif reading.setting and self._is_held_back_more(reading.setting):
             self._begin_epoch()
-        elif reading.dram_active is not None and self._watches_traffic and self.is_measured:
+        elif reading.dram_active is not None and self._alone_s > _ALONE_S:
             lately = history.shares(reading.time_s - _ALONE_S, reading.time_s)[0]
-            slowdowns = [self.time.response.curve @ self._at_knots({each: 1.0}) for each in lately]
-            least, most = (reading.dram_active * math.exp(end(slowdowns)) for end in (min, max))
-            self._after_sample(self._traffic.has_changed(least, most))
+            self._watch_traffic(reading.dram_active, reading.setting, lately)
 
     def wants_window(self, share: float, dwell_s: float) -> bool:
         epoch = self.epoch
@@ -234,10 +232,6 @@ class Learner:
         return median(list(self._units_s)[-5:]) if self._units_s else 0.0
 
     @property
-    def _watches_traffic(self) -> bool:
-        return self._alone_s > _ALONE_S and self._sample_s == _SAMPLE_S
-
-    @property
     def _overdue_s(self) -> float:
         return 2.5 * self._unit_s + _NOTICED_WITHIN_S
 
@@ -251,6 +245,21 @@ class Learner:
         return [
             (each.response.level, each.response.level_doubt) for each in (self.time, self.power)
         ]
+
+    def _watch_traffic(self, traffic: float, setting: Setting | None, lately: BySetting) -> None:
+        """Other work can take as long under a setting as this did, yet be much faster untouched."""
+        if self._sample_s == _SAMPLE_S:
+            if self.is_measured:
+                curve = self.time.response.curve
+                slowdowns = [curve @ self._at_knots({each: 1.0}) for each in lately]
+                least, most = (traffic * math.exp(end(slowdowns)) for end in (min, max))
+                self._after_sample(self._traffic.has_changed(least, most))
+        elif not setting:
+            self._traffic.add_to_range(traffic)
+        else:  # any part of a cycle may follow the clock wholly, or not at all
+            drop = max(self._most_drop(each) for each in (setting, *lately) if each)
+            if self._traffic.has_left_range(traffic, traffic * math.exp(drop)):
+                self._after_sample(has_changed=True)
 
     def _expect(self, untouched: Untouched) -> None:
         time, power = self.lever.prior(untouched)

@@ -102,6 +102,32 @@ def test_it_backs_off_when_the_work_turns_compute_bound(shows_in):
         assert done.report.phases[0].backed_off
 
 
+def test_after_a_restless_start_a_change_that_shows_only_in_traffic_is_noticed():
+    """Work that kept changing is taken for a cycle. Its later time and power look the same."""
+    with virtual_machine() as machine, sy.tune(target="MIN_ENERGY", max_slowdown=0.05) as tuning:
+
+        def steps(load, step_s, seconds):
+            for _ in range(round(seconds / step_s)):
+                machine.work(load, step_s)
+                tuning.step()
+
+        for load, step_s in ((MEMORY, 0.02), (COMPUTE, 0.01)) * 3:
+            steps(load, step_s, 1.5)
+        steps(MEMORY, 0.02, 30)
+        while not machine.gpu.pinned:
+            steps(MEMORY, 0.02, 1)
+        core_mhz = machine.controls[0].actuator.setting.core_mhz
+        (old_s, old_w), (new_s, new_w) = MEMORY.at(core_mhz), COMPUTE.at(core_mhz)
+        step_s = 0.02 * (old_s / MEMORY.time_s[-1]) / (new_s / COMPUTE.time_s[-1])
+        before = machine.totals()
+        assert machine.controls[0].governor.learner(tuning._work).exposure_s > 2  # long samples
+        steps(replace(COMPUTE, power_w=COMPUTE.power_w * old_w / new_w), step_s, 3)
+        lost = machine.totals().since(before)
+    slowdown = 0.02 / step_s - 1
+    assert slowdown > 0.2
+    assert lost.time_s - lost.untouched_s < slowdown * 1.0  # less than a second of it
+
+
 @pytest.mark.parametrize("factor", [1.03, 1.3, 3])
 def test_slow_first_steps_are_not_the_baseline(factor):
     done = run(situations.warming_up(COMPUTE, factor), seconds=15)
